@@ -1,0 +1,34 @@
+// Each kernel takes its op's arguments, then the outputs to fill, then a thread count.
+// The references in nlcl_fast/ops define what they compute.
+#pragma once
+
+#include <pybind11/stl.h>
+
+#include <optional>
+#include <vector>
+
+#include "arrays.h"
+#include "parallel.h"
+
+namespace nlcl {
+
+using Array = const py::array&;
+using OptionalArray = const std::optional<py::array>&;
+
+void augment(Array pictures, OptionalArray index, Array plans, OptionalArray mix, Index rows, Index height, Index width,
+             const std::vector<float>& scale, const std::vector<float>& shift, bool channels_last, py::handle dtype,
+             Array out, int threads);
+void auto_augment(Array pictures, OptionalArray index, Array programs, Array out, int threads);
+void balanced_evict(Array labels, Array scores, Index capacity, bool ties_by_score, Array keep, Array slots,
+                    int threads);
+void masked_mse(Array logits, Array labels, Array seen, Array losses, int threads);
+void mean_split(Array losses, Index lowest, Index highest, std::optional<float> threshold, Array clean,
+                Array clean_picks, Array noisy_picks, int threads);
+void sift_loss(Array logits, Array labels, Array prior, Array noise, float flatten, Array losses, int threads);
+void sift_loss_backward(Array logits, Array labels, Array prior, Array noise, float flatten, Array upstream,
+                        Array gradient, int threads);
+void soft_label_loss(Array logits, Array targets, Array losses, int threads);
+void soft_label_loss_backward(Array logits, Array targets, Array upstream, Array gradient, int threads);
+void tta_loss(Array logits, Array labels, Array losses, int threads);
+
+}  // namespace nlcl

@@ -1,0 +1,94 @@
+#include "kernels.h"
+#include "softmax.h"
+
+namespace nlcl {
+namespace {
+
+constexpr float kEpsilon = 1e-8f;
+
+// With probabilities p and noise matrix B, the loss is log(all) - log(given * prior[label]), plus flattening.
+struct Chances {
+  Index label;
+  float given;  // (B p)[label]
+  float all;    // prior . (B p)
+};
+
+class Problem {
+ public:
+  Problem(Array logits, Array labels, Array prior_array, Array noise)
+      : rows(logits.shape(0)),
+        classes(logits.shape(1)),
+        prior(input<float>(prior_array, {classes})),
+        diagonal(input<float>(noise, {4, classes})),
+        left(diagonal + classes),
+        right(left + classes),
+        base(right + classes),
+        pull(classes),
+        logits_(logits, {rows, classes}),
+        labels_(indices(labels, rows, classes)) {
+    const float prior_left = sum(classes, [&](Index k) { return prior[k] * left[k]; });
+    const float prior_base = sum(classes, [&](Index k) { return prior[k] * (base[k] + kEpsilon); });
+    for (Index k = 0; k < classes; ++k) pull[k] = prior[k] * diagonal[k] + prior_left * right[k] + prior_base;
+  }
+
+  // Calls visit(row, softmax, chances) for every row.
+  template <class Visit>
+  void for_each_row(int threads, Visit visit) const {
+    parallel_for(rows, classes, threads, [&](Index begin, Index end) {
+      for_each_softmax(logits_, classes, begin, end, [&](Index row, SoftmaxRow softmax) {
+        const Index label = labels_[row];
+        const float* exps = softmax.exps;
+        const float shared = sum(classes, [&](Index k) { return exps[k] * right[k]; });
+        const float given = (diagonal[label] * exps[label] + left[label] * shared) / softmax.total + base[label];
+        const float all = sum(classes, [&](Index k) { return exps[k] * pull[k]; }) / softmax.total;
+        visit(row, softmax, Chances{label, given + kEpsilon, all});
+      });
+    });
+  }
+
+  const Index rows, classes;
+  const float *prior, *diagonal, *left, *right, *base;
+  std::vector<float> pull;  // prior . B, by true class
+
+ private:
+  const Reals logits_;
+  const Index* labels_;
+};
+
+}  // namespace
+
+void sift_loss(Array logits, Array labels, Array prior, Array noise, float flatten, Array losses_array, int threads) {
+  const Problem problem(logits, labels, prior, noise);
+  const Index classes = problem.classes;
+  float* losses = output<float>(losses_array, {problem.rows});
+
+  problem.for_each_row(threads, [&](Index row, SoftmaxRow softmax, Chances chances) {
+    losses[row] = std::log(chances.all / (chances.given * problem.prior[chances.label]));
+    if (flatten == 0) return;
+    const float mean_logit = sum(classes, [&](Index k) { return softmax.shifted[k]; }) / float(classes);
+    losses[row] += flatten * (std::log(softmax.total) - mean_logit);
+  });
+}
+
+void sift_loss_backward(Array logits, Array labels, Array prior, Array noise, float flatten, Array upstream_array,
+                        Array gradient_array, int threads) {
+  const Problem problem(logits, labels, prior, noise);
+  const Index classes = problem.classes;
+  const float* upstream = input<float>(upstream_array, {problem.rows});
+  const Reals gradient(gradient_array, {problem.rows, classes});
+
+  problem.for_each_row(threads, [&](Index row, SoftmaxRow softmax, Chances chances) {
+    const Index label = chances.label;
+    const float weight = upstream[row] / softmax.total, uniform = upstream[row] * flatten / float(classes);
+    const float per_pull = 1 / chances.all, per_right = problem.left[label] / chances.given;
+    const float constant = flatten - (problem.base[label] + kEpsilon) / chances.given;
+    float* values = softmax.exps;
+    const float own = weight * values[label] * problem.diagonal[label] / chances.given;
+    for (Index k = 0; k < classes; ++k)
+      values[k] = weight * values[k] * (per_pull * problem.pull[k] - per_right * problem.right[k] + constant) - uniform;
+    values[label] -= own;
+    gradient.write(row * classes, classes, values);
+  });
+}
+
+}  // namespace nlcl

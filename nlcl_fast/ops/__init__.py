@@ -1,0 +1,41 @@
+"""Fused operations. Each has a PyTorch reference, a Triton kernel and a C++ kernel, chosen by `backend=`."""
+
+from nlcl_fast.ops.augment import augment, views
+from nlcl_fast.ops.augment.mixing import draw_cutmix, mix_targets, mixup
+from nlcl_fast.ops.augment.plans import Jitter, five_crops, still_plans
+from nlcl_fast.ops.auto_augment import auto_augment
+from nlcl_fast.ops.auto_augment.policy import draw_cifar10_policy, draw_crops
+from nlcl_fast.ops.backends import Backend, backend_status
+from nlcl_fast.ops.balanced_evict import balanced_admit, balanced_evict
+from nlcl_fast.ops.masked_mse import masked_mse
+from nlcl_fast.ops.mean_split import Split, mean_split
+from nlcl_fast.ops.sift_loss import sift_loss
+from nlcl_fast.ops.sift_loss.noise import noise_matrix, noise_rows
+from nlcl_fast.ops.soft_label_loss import soft_label_loss
+from nlcl_fast.ops.tta_loss import tta_loss
+
+__all__ = [
+    "Backend",
+    "Jitter",
+    "Split",
+    "augment",
+    "auto_augment",
+    "backend_status",
+    "balanced_admit",
+    "balanced_evict",
+    "draw_cifar10_policy",
+    "draw_crops",
+    "draw_cutmix",
+    "five_crops",
+    "masked_mse",
+    "mean_split",
+    "mix_targets",
+    "mixup",
+    "noise_matrix",
+    "noise_rows",
+    "sift_loss",
+    "soft_label_loss",
+    "still_plans",
+    "tta_loss",
+    "views",
+]

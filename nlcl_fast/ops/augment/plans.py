@@ -1,0 +1,81 @@
+"""Plans for `augment` and `views`.
+
+A plan is nine numbers: a 2 × 3 matrix from output to source coordinates, which run from -1 to 1 as in
+`torch.nn.functional.affine_grid`, and then factors for brightness, contrast and saturation.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nlcl_fast.ops.tensors import constant
+
+Device = torch.device | str
+
+
+def _fixed_plans(device: Device, *windows: tuple[float, float, float, float]) -> Tensor:
+    """Plans that only scale and shift, each given as (x scale, x shift, y scale, y shift)."""
+    return constant(tuple((xs, 0, x, 0, ys, y, 1, 1, 1) for xs, x, ys, y in windows), torch.device(device))
+
+
+def still_plans(device: Device, *, mirrored: bool = False) -> Tensor:
+    """The one plan that changes nothing; with `mirrored`, followed by the one that swaps left and right."""
+    return _fixed_plans(device, *[(side, 0, 1, 0) for side in ((1, -1) if mirrored else (1,))])
+
+
+def crop_size(height: int, width: int) -> tuple[int, int]:
+    """The size of each of `five_crops`, in source pixels."""
+    return max(3 * height // 4, 1), max(3 * width // 4, 1)
+
+
+def five_crops(height: int, width: int, device: Device) -> Tensor:
+    """NTD's views: the four corners and the centre, at three quarters of each side."""
+    crop_height, crop_width = crop_size(height, width)
+    wide, tall = crop_width / width, crop_height / height
+    places = (-1, -1), (1, -1), (-1, 1), (1, 1), (0, 0)
+    return _fixed_plans(device, *[(wide, x * (1 - wide), tall, y * (1 - tall)) for x, y in places])
+
+
+@dataclass(frozen=True)
+class Jitter:
+    """Ranges from which each sample's geometry and colour are drawn uniformly. The defaults change nothing."""
+
+    mirror: float = 0.0
+    """The chance of swapping left and right."""
+    scale: tuple[float, float] = (1.0, 1.0)
+    """The share of the source's side that is shown: below 1 magnifies."""
+    rotation: float = 0.0
+    """In radians, either way."""
+    shift: float = 0.0
+    """As a share of the side, either way."""
+    brightness: float = 0.0
+    """The factor lies within this much of 1, as do the next two."""
+    contrast: float = 0.0
+    saturation: float = 0.0
+    grey: float = 0.0
+    """The chance of losing all colour."""
+
+    def weakened(self, strength: float) -> "Jitter":
+        """The same, with each range and the chance of grey multiplied by `strength`."""
+        low, high = (1 + strength * (bound - 1) for bound in self.scale)
+        spreads = self.rotation, self.shift, self.brightness, self.contrast, self.saturation, self.grey
+        return Jitter(self.mirror, (low, high), *(strength * spread for spread in spreads))
+
+    def draw(
+        self, rows: int, device: Device, *, aspect: float = 1.0, generator: torch.Generator | None = None
+    ) -> Tensor:
+        """`[rows, 9]` plans. `aspect` is width over height, and keeps rotation from shearing."""
+        ranges = (
+            self.scale,
+            *[(-spread, spread) for spread in (self.rotation, 2 * self.shift, 2 * self.shift)],
+            *[(1 - spread, 1 + spread) for spread in (self.brightness, self.contrast, self.saturation)],
+            *[(-chance, 1 - chance) for chance in (self.mirror, self.grey)],  # Negative with that chance.
+        )
+        low, high = constant(ranges, torch.device(device)).T[:, :, None]
+        draws = low.lerp(high, torch.rand(len(ranges), rows, device=device, generator=generator))
+        scale, angle, x, y, brightness, contrast, saturation, mirror, grey = draws
+        cos, sin = scale * angle.cos(), scale * angle.sin()
+        side = torch.where(mirror < 0, -1.0, 1.0)
+        matrix = cos * side, sin / -aspect, x, sin * side * aspect, cos, y
+        return torch.stack([*matrix, brightness, contrast, saturation * (grey >= 0)], 1)

@@ -1,0 +1,95 @@
+"""All programs work out when their samples would be evicted. The last to finish cuts that order at the capacity."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from nlcl_fast.ops.triton_common import NAN_KEY, launch, next_power_of_2, sort_key
+
+_OWN = 16
+NEVER_KEPT = tl.constexpr(0x7FFFFFFF)
+
+
+@triton.jit
+def _eviction_order(
+    labels: tl.tensor,
+    scores: tl.tensor,
+    index: tl.tensor,
+    count: tl.tensor,
+    TIES_BY_SCORE: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> tl.tensor:
+    """A distinct number for each sample, from its level and its place in the ties. Higher ones are evicted sooner."""
+    label = tl.load(labels + index, mask=index < count, other=-1)
+    key = sort_key(tl.load(scores + index, mask=index < count, other=0))
+    level, place = tl.zeros(index.shape, tl.int32), tl.zeros(index.shape, tl.int32)
+    for first in range(0, count, BLOCK):
+        others = first + tl.arange(0, BLOCK)
+        other_label = tl.load(labels + others, mask=others < count, other=-1)[None, :]
+        other_key = sort_key(tl.load(scores + others, mask=others < count, other=0))[None, :]
+        same_class, later = other_label == label[:, None], others[None, :] > index[:, None]
+        lower, equal = other_key < key[:, None], other_key == key[:, None]
+        level += tl.sum((same_class & (lower | (equal & later))).to(tl.int32), 1)
+        wins_tie = (other_label > label[:, None]) | (same_class & later)
+        if TIES_BY_SCORE:
+            wins_tie = lower | (equal & wins_tie)
+        place += tl.sum((wins_tie & (other_label >= 0)).to(tl.int32), 1)
+    return tl.where(label < 0, NEVER_KEPT, tl.where(key == NAN_KEY, count, level) * count + place)
+
+
+@triton.jit
+def _balanced_evict(
+    labels: tl.tensor,
+    scores: tl.tensor,
+    keep: tl.tensor,
+    slots: tl.tensor,
+    workspace: tl.tensor,
+    count: tl.tensor,
+    capacity: tl.tensor,
+    order_bits: tl.tensor,
+    TIES_BY_SCORE: tl.constexpr,
+    OWN: tl.constexpr,
+    SPAN: tl.constexpr,
+) -> None:
+    orders, vacancies, finished = workspace, workspace + count, workspace + 2 * count
+    own = tl.program_id(0) * OWN + tl.arange(0, OWN)
+    tl.store(orders + own, _eviction_order(labels, scores, own, count, TIES_BY_SCORE, 256), mask=own < count)
+    tl.debug_barrier()
+
+    if tl.atomic_add(finished, 1, sem="acq_rel") == tl.num_programs(0) - 1:
+        tl.debug_barrier()
+        index = tl.arange(0, SPAN)
+        # Other multiprocessors wrote these, so read past this one's cache.
+        order = tl.load(orders + index, mask=index < count, other=NEVER_KEPT, cache_modifier=".cg")
+        cut = tl.zeros([], tl.int32)
+        for bit in range(order_bits):
+            higher = cut + (1 << (order_bits - 1 - bit))
+            cut = tl.where(tl.sum((order < higher).to(tl.int32)) <= capacity, higher, cut)
+        kept = order < cut
+        tl.store(keep + index, kept, mask=index < count)
+
+        arrival = (index >= capacity) & (index < count)
+        vacant, admitted = ~kept & (index < capacity), kept & arrival
+        tl.store(vacancies + tl.cumsum(vacant.to(tl.int32), 0) - 1, index, mask=vacant)
+        tl.debug_barrier()
+        slot = tl.load(vacancies + tl.cumsum(admitted.to(tl.int32), 0) - 1, mask=admitted, other=0)
+        tl.store(slots + index - capacity, tl.where(admitted, slot, index), mask=arrival)
+
+
+def balanced_evict(
+    labels: Tensor, scores: Tensor, capacity: int, ties_by_score: bool, keep: Tensor, slots: Tensor
+) -> None:
+    count = labels.shape[0]
+    workspace = labels.new_zeros(2 * count + 1, dtype=torch.int32)
+    span = next_power_of_2(max(count, 128))
+    launch(
+        _balanced_evict,
+        (-(-count // _OWN),),
+        *(labels.contiguous(), scores.contiguous(), keep, slots, workspace),
+        *(count, capacity, (count * (count + 1)).bit_length()),
+        TIES_BY_SCORE=ties_by_score,
+        OWN=_OWN,
+        SPAN=span,
+        num_warps=max(span // 1024, 4),
+    )

@@ -1,0 +1,77 @@
+"""Argument checks. None of them waits for a device."""
+
+import torch
+from torch import Tensor
+
+from nlcl_fast.ops.tensors import on_host
+
+FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+MAX_CHANNELS = 4
+MAX_SIDE = 4096
+
+
+def check(name: str, tensor: Tensor, dtypes: tuple[torch.dtype, ...], *shape: int | str) -> None:
+    """Require one of `dtypes` and a shape, in which a string names a size that may be anything."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name} must have dtype {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
+    actual = tensor.shape
+    if len(actual) == len(shape):
+        for size, wanted in zip(actual, shape, strict=True):
+            if not isinstance(wanted, str) and size != wanted:
+                break
+        else:
+            return
+    raise ValueError(f"{name} must have shape [{', '.join(map(str, shape))}], not {list(actual)}")
+
+
+def check_logits(logits: Tensor, *leading: int | str) -> None:
+    check("logits", logits, FLOATS, *leading, "classes")
+    if logits.shape[-1] == 0:
+        raise ValueError("logits must have at least one class")
+
+
+def check_pictures(pictures: Tensor, dtypes: tuple[torch.dtype, ...]) -> None:
+    check("pictures", pictures, dtypes, "pictures", "channels", "height", "width")
+    _, channels, height, width = pictures.shape
+    if not (0 < channels <= MAX_CHANNELS and 0 < height <= MAX_SIDE and 0 < width <= MAX_SIDE):
+        raise ValueError(
+            f"pictures must be channels × height × width, with 1 to {MAX_CHANNELS} channels "
+            f"and 1 to {MAX_SIDE} pixels a side, not {channels} × {height} × {width}"
+        )
+
+
+def check_range(name: str, values: Tensor, limit: int) -> None:
+    """Require values in [0, limit), if they are on the host."""
+    if on_host(values) and values.shape[0]:
+        # Python is the quicker of the two for a batch.
+        few = values.tolist() if values.shape[0] <= 64 else [bound.item() for bound in values.aminmax()]
+        lowest, highest = min(few), max(few)
+        if not 0 <= lowest <= highest < limit:
+            raise ValueError(
+                f"{name} must lie between 0 and {limit - 1}, but found {lowest if lowest < 0 else highest}"
+            )
+
+
+def checked_indices(name: str, values: Tensor, count: int | str, limit: int) -> Tensor:
+    """Labels or indices into `limit` things, as int64."""
+    check(name, values, INTEGERS, count)
+    check_range(name, values, limit)
+    return values.long()
+
+
+def check_count(name: str, value: int, least: int = 0) -> None:
+    if not hasattr(value, "__index__") or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+def checked_sources(pictures: Tensor, index: Tensor | None, rows: int, instructions: str) -> Tensor | None:
+    """The index of the picture that each of `rows` rows reads, or None if each reads its own."""
+    count = pictures.shape[0]
+    if index is not None and (count or not rows):
+        return checked_indices("index", index, rows, count)
+    if rows != count:
+        raise ValueError(f"there are {rows} {instructions} for {count} pictures")
+    return None

@@ -1,0 +1,147 @@
+"""The one dispatcher: sends a call to an op's reference or kernels, and tells PyTorch about them."""
+
+from collections.abc import Callable
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nlcl_fast.ops.backends import resolve
+from nlcl_fast.ops.tensors import tracing
+
+_LIBRARY = torch.library.Library("nlcl_fast", "DEF")
+
+
+def _as_array(tensor: Tensor) -> Any:
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    return (tensor.view(torch.uint16) if tensor.dtype is torch.bfloat16 else tensor).numpy()
+
+
+class Kernel:
+    """A Triton launcher and a C++ function, both called `name`, that fill the same outputs from the same arguments.
+
+    The launcher is in the `kernel` module of `package`. `allocate` makes the outputs, for tracers too.
+    """
+
+    def __init__(self, package: str, name: str, arguments: str, returns: str, allocate: Callable[..., Any]) -> None:
+        self._package, self._name, self._allocate = package, name, allocate
+        _LIBRARY.define(f"{name}({arguments}, str backend) -> {returns}", tags=(torch.Tag.pt2_compliant_tag,))
+        _LIBRARY.impl(name, lambda *args: self._run(args[:-1], args[-1]), "CompositeExplicitAutograd")
+        torch.library.register_fake(f"nlcl_fast::{name}", lambda *args: allocate(*args[:-1]), lib=_LIBRARY)
+        self._registered = getattr(torch.ops.nlcl_fast, name).default
+
+    def __call__(self, args: tuple[Any, ...], backend: str) -> Any:
+        # PyTorch's own dispatch costs as much as a small kernel, so only tracers go through it.
+        return self._registered(*args, backend) if tracing() else self._run(args, backend)
+
+    @cached_property
+    def _triton(self) -> Callable[..., None]:
+        return getattr(import_module(f"{self._package}.kernel"), self._name)
+
+    @cached_property
+    def _cpp(self) -> Callable[..., None]:
+        return getattr(import_module("nlcl_fast._native"), self._name)
+
+    def _run(self, args: tuple[Any, ...], backend: str) -> Any:
+        result = self._allocate(*args)
+        outputs = result if isinstance(result, tuple) else (result,)
+        if backend == "triton":
+            self._triton(*args, *outputs)
+        else:
+            arrays = [_as_array(arg.contiguous()) if isinstance(arg, Tensor) else arg for arg in args]
+            self._cpp(*arrays, *map(_as_array, outputs), torch.get_num_threads())
+        return result
+
+
+class Op:
+    """An operation with a reference and kernels that share its name and arguments.
+
+    Args:
+        package: The op's folder, as a module name.
+        reference: The definition, in plain PyTorch.
+        arguments: The arguments, as a `torch.library` schema writes them.
+        allocate: Makes the empty outputs from the arguments.
+        returns: The outputs, as a schema writes them.
+        fused_backward: There are `<name>_backward` kernels too, which take the upstream gradient as a last argument
+            and give the first argument's gradient. Every other gradient comes from the reference.
+        triton_rows: The longest first argument that the Triton kernel takes.
+    """
+
+    def __init__(
+        self,
+        package: str,
+        reference: Callable[..., Any],
+        arguments: str,
+        allocate: Callable[..., Any],
+        *,
+        returns: str = "Tensor",
+        fused_backward: bool = False,
+        triton_rows: int = 2**31 - 1,
+    ) -> None:
+        self.reference, self._triton_rows = reference, triton_rows
+        name = reference.__name__
+        self.forward = Kernel(package, name, arguments, returns, allocate)
+        self.backward = (
+            Kernel(package, f"{name}_backward", f"{arguments}, Tensor upstream", "Tensor", _allocate_gradient)
+            if fused_backward
+            else None
+        )
+
+    def __call__(self, *args: Any, backend: str) -> Any:
+        device, obstacle, differentiable = args[0].device, None, False
+        for arg in args:
+            if isinstance(arg, Tensor):
+                if arg.device != device:
+                    raise ValueError(f"all tensors must be on one device, but found {device} and {arg.device}")
+                if arg.dtype is torch.float64:
+                    obstacle = "float64"
+                differentiable |= arg.requires_grad
+        if (args[0].is_cuda or backend == "triton") and args[0].shape[0] > self._triton_rows:
+            obstacle = f"more than {self._triton_rows} rows"
+
+        backend = resolve(backend, device.type, obstacle)
+        if backend == "reference":
+            return self.reference(*args)
+        if differentiable and torch.is_grad_enabled():
+            return _Differentiated.apply(self, backend, *args)
+        return self.forward(args, backend)
+
+
+def _allocate_gradient(first: Tensor, *_: Any) -> Tensor:
+    return first.new_empty(first.shape)
+
+
+def allocate_losses(_logits: Tensor, labels: Tensor, *_: Any) -> Tensor:
+    """The output of an op that gives one number for each label."""
+    return labels.new_empty(labels.shape[0], dtype=torch.float32)
+
+
+class _Differentiated(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, op: Op, backend: str, *args: Any) -> Any:
+        ctx.op, ctx.backend = op, backend
+        ctx.constants = [None if isinstance(arg, Tensor) else arg for arg in args]
+        ctx.save_for_backward(*[arg if isinstance(arg, Tensor) else None for arg in args])
+        return op.forward(args, backend)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        args = [
+            value if saved is None else saved for saved, value in zip(ctx.saved_tensors, ctx.constants, strict=True)
+        ]
+        wanted = [position for position, needed in enumerate(ctx.needs_input_grad[2:]) if needed]
+
+        def reference(*inputs: Tensor) -> Tensor:
+            replaced = dict(zip(wanted, inputs, strict=True))
+            return ctx.op.reference(*[replaced.get(position, arg) for position, arg in enumerate(args)])
+
+        # Gradients are enabled here only when this one will itself be differentiated.
+        if ctx.op.backward is not None and wanted == [0] and not torch.is_grad_enabled():
+            gradients = {0: ctx.op.backward((*args, upstream), ctx.backend)}
+        else:
+            pull_back = torch.func.vjp(reference, *[args[position] for position in wanted])[1]
+            gradients = dict(zip(wanted, pull_back(upstream), strict=True))
+        return None, None, *[gradients.get(position) for position in range(len(args))]

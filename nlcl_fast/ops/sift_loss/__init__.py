@@ -1,0 +1,47 @@
+import torch
+from torch import Tensor
+
+from nlcl_fast.ops.backends import Backend
+from nlcl_fast.ops.checks import check, check_logits, checked_indices
+from nlcl_fast.ops.dispatch import Op, allocate_losses
+from nlcl_fast.ops.sift_loss import reference
+from nlcl_fast.ops.tensors import Reduction, reduce
+
+_op = Op(
+    __name__,
+    reference.sift_loss,
+    "Tensor logits, Tensor labels, Tensor prior, Tensor noise, float flatten",
+    allocate_losses,
+    fused_backward=True,
+)
+
+
+def sift_loss(
+    logits: Tensor,
+    labels: Tensor,
+    prior: Tensor,
+    noise: Tensor,
+    *,
+    flatten: float = 0.0,
+    reduction: Reduction = "mean",
+    backend: Backend = "auto",
+) -> Tensor:
+    """Cross-entropy of the given labels, after label noise and class frequency are applied to the network's softmax.
+
+    With noise matrix B, that is `cross_entropy(log(softmax(logits) @ B.T + 1e-8) + log(prior), labels)`. The network is
+    left to learn the true class under a flat prior.
+
+    Args:
+        logits: `[samples, classes]`.
+        labels: `[samples]`, the given labels.
+        prior: `[classes]`, how often each label is given. Positive; it need not sum to one.
+        noise: B, from `noise_matrix`.
+        flatten: The weight of an added mean of `-log_softmax(logits)`, which keeps improbable classes learnable.
+        reduction: "mean", "sum", or "none" for one loss per sample.
+    """
+    check_logits(logits, "samples")
+    samples, classes = logits.shape
+    check("prior", prior, (torch.float32, torch.float64), classes)
+    check("noise", noise, (torch.float32, torch.float64), 4, classes)
+    labels = checked_indices("labels", labels, samples, classes)
+    return reduce(_op(logits, labels, prior, noise, float(flatten), backend=backend), reduction)

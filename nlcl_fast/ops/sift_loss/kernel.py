@@ -1,0 +1,93 @@
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from nlcl_fast.ops.sift_loss import reference
+from nlcl_fast.ops.triton_common import launch_rows, load_at_labels, load_tile, own_rows, softmax_statistics
+
+EPSILON = tl.constexpr(reference.EPSILON)
+
+
+@triton.jit
+def _load_vector(vector: tl.tensor, columns: tl.tensor, classes: tl.tensor) -> tl.tensor:
+    return tl.load(vector + columns, mask=columns < classes, other=0.0)
+
+
+@triton.jit
+def _sift_loss(
+    logits: tl.tensor,
+    row_stride: tl.tensor,
+    stride: tl.tensor,
+    labels: tl.tensor,
+    prior: tl.tensor,
+    noise: tl.tensor,
+    flatten: tl.tensor,
+    upstream: tl.tensor,
+    out: tl.tensor,
+    rows: tl.tensor,
+    classes: tl.tensor,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Writes the losses or, given an upstream gradient, the logits' gradient."""
+    row = own_rows(rows, ROWS)
+    starts = logits + row * row_stride
+    label = tl.load(labels + row)
+    diagonal, left, right, base = noise, noise + classes, noise + 2 * classes, noise + 3 * classes
+    top, total = softmax_statistics(starts, stride, classes, BLOCK)
+
+    shared, direct = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
+    shifted_sum = tl.zeros([ROWS], tl.float32)
+    prior_left, prior_base = tl.zeros([], tl.float32), tl.zeros([], tl.float32)
+    for first in range(0, classes, BLOCK):
+        columns = first + tl.arange(0, BLOCK)
+        frequency = _load_vector(prior, columns, classes)
+        shifted = load_tile(starts, stride, columns, classes, float("-inf")) - top[:, None]
+        exps = tl.exp(shifted)
+        shared += tl.sum(exps * _load_vector(right, columns, classes)[None, :], 1)
+        direct += tl.sum(exps * (frequency * _load_vector(diagonal, columns, classes))[None, :], 1)
+        shifted_sum += tl.sum(tl.where((columns[None, :] < classes) & (flatten != 0), shifted, 0.0), 1)
+        prior_left += tl.sum(frequency * _load_vector(left, columns, classes))
+        prior_base += tl.sum(frequency * (_load_vector(base, columns, classes) + EPSILON))
+
+    # With probabilities p, `given` is (B p)[label] and `any_label` is prior . (B p).
+    own_diagonal, own_left = load_at_labels(diagonal, 1, label, classes), load_at_labels(left, 1, label, classes)
+    own_base = load_at_labels(base, 1, label, classes) + EPSILON
+    own_exp = tl.exp(load_at_labels(starts, stride, label, classes) - top)
+    given = (own_diagonal * own_exp + own_left * shared) / total + own_base
+    any_label = (direct + prior_left * shared) / total + prior_base
+
+    if upstream is None:
+        loss = tl.log(any_label / (given * load_at_labels(prior, 1, label, classes)))
+        tl.store(out + row, loss + flatten * (tl.log(total) - shifted_sum / classes))
+    else:
+        weight = tl.load(upstream + row)[:, None]
+        for first in range(0, classes, BLOCK):
+            columns = first + tl.arange(0, BLOCK)
+            column_right = _load_vector(right, columns, classes)[None, :]
+            column_direct = _load_vector(prior, columns, classes) * _load_vector(diagonal, columns, classes)
+            pull = column_direct[None, :] + prior_left * column_right + prior_base
+            noise_row = own_left[:, None] * column_right + own_base[:, None]
+            noise_row += tl.where(columns[None, :] == label[:, None], own_diagonal[:, None], 0.0)
+            truth = tl.exp(load_tile(starts, stride, columns, classes, float("-inf")) - top[:, None]) / total[:, None]
+            gradient = truth * (pull / any_label[:, None] - noise_row / given[:, None] + flatten) - flatten / classes
+            pointers = out + row[:, None] * classes + columns[None, :]
+            tl.store(pointers, weight * gradient, mask=columns[None, :] < classes)
+
+
+def _launch(
+    logits: Tensor, labels: Tensor, prior: Tensor, noise: Tensor, flatten: float, upstream: Tensor | None, out: Tensor
+) -> None:
+    rows, classes = logits.shape
+    tables = labels.contiguous(), prior.contiguous(), noise.contiguous()
+    launch_rows(_sift_loss, rows, classes, logits, *logits.stride(), *tables, flatten, upstream, out)
+
+
+def sift_loss(logits: Tensor, labels: Tensor, prior: Tensor, noise: Tensor, flatten: float, losses: Tensor) -> None:
+    _launch(logits, labels, prior, noise, flatten, None, losses)
+
+
+def sift_loss_backward(
+    logits: Tensor, labels: Tensor, prior: Tensor, noise: Tensor, flatten: float, upstream: Tensor, gradient: Tensor
+) -> None:
+    _launch(logits, labels, prior, noise, flatten, upstream.contiguous(), gradient)

@@ -1,0 +1,52 @@
+"""Small tensor helpers that ops share."""
+
+from functools import cache
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+Reduction = Literal["mean", "sum", "none"]
+
+
+def tracing() -> bool:
+    """Whether calls are being recorded rather than run, so that tensors have no values to read."""
+    return torch.compiler.is_compiling()
+
+
+def on_host(tensor: Tensor) -> bool:
+    """Whether the tensor's values can be read without waiting for a device."""
+    return tensor.is_cpu and not tracing()
+
+
+def constant(values: tuple[Any, ...], device: torch.device) -> Tensor:
+    """A read-only table, copied to the device once: a CUDA graph cannot copy from the host."""
+    return (_table if torch.compiler.is_compiling() else _resident_table)(values, device)
+
+
+def _table(values: tuple[Any, ...], device: torch.device) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32, device=device)
+
+
+_resident_table = cache(torch.inference_mode(False)(_table))
+
+
+def widen(tensor: Tensor) -> Tensor:
+    """In float32, unless it is float64 already."""
+    return tensor if tensor.dtype is torch.float64 else tensor.float()
+
+
+def at_labels(values: Tensor, labels: Tensor) -> Tensor:
+    """`values[..., i, labels[i]]` for each i. A label out of range gives NaN."""
+    safe = labels.clamp(0, values.shape[-1] - 1)
+    picked = values.gather(-1, safe.expand(values.shape[:-1]).unsqueeze(-1)).squeeze(-1)
+    return picked + torch.where(safe == labels, 0, torch.nan)
+
+
+def reduce(losses: Tensor, reduction: Reduction) -> Tensor:
+    """As PyTorch's losses reduce, except that the mean of no rows is zero."""
+    if reduction == "none":
+        return losses
+    if reduction not in ("mean", "sum"):
+        raise ValueError(f"unknown reduction {reduction!r}; choose mean, sum or none")
+    return losses.mean() if reduction == "mean" and losses.shape[0] else losses.sum()

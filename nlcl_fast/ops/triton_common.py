@@ -1,0 +1,78 @@
+"""What the Triton kernels share: launching, tiling rows, the softmax, and the order of floats."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+_TILE_ELEMENTS = 4096
+_PROGRAMS_TO_FILL_A_GPU = 256
+
+
+def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
+    """Run on the first argument's device, whichever one is current."""
+    if all(grid):
+        with torch.cuda.device_of(args[0]):
+            kernel[grid](*args, **options)
+
+
+def next_power_of_2(value: int) -> int:
+    return 1 << max(value - 1, 0).bit_length()
+
+
+def launch_rows(kernel: Any, rows: int, classes: int, *args: Any) -> None:
+    """Launch a row-wise kernel, which takes `rows, classes, ROWS, BLOCK` last. Short rows share a program."""
+    block = min(next_power_of_2(classes), _TILE_ELEMENTS)
+    together = next_power_of_2(min(_TILE_ELEMENTS // block, max(rows // _PROGRAMS_TO_FILL_A_GPU, 128 // block)))
+    warps = min(max(together * block // 512, 1), 8)
+    launch(kernel, (-(-rows // together),), *args, rows, classes, ROWS=together, BLOCK=block, num_warps=warps)
+
+
+@triton.jit
+def own_rows(rows: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
+    """This program's rows, in 64 bits. Spare lanes repeat the last row, so that loads and stores need no mask."""
+    return tl.minimum(tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS), rows - 1)
+
+
+@triton.jit
+def load_tile(
+    starts: tl.tensor, stride: tl.tensor, columns: tl.tensor, classes: tl.tensor, fill: tl.constexpr
+) -> tl.tensor:
+    """Some columns of the rows that begin at `starts`, in float32."""
+    pointers = starts[:, None] + columns[None, :].to(tl.int64) * stride
+    return tl.load(pointers, mask=columns[None, :] < classes, other=fill).to(tl.float32)
+
+
+@triton.jit
+def softmax_statistics(
+    starts: tl.tensor, stride: tl.tensor, classes: tl.tensor, BLOCK: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Each row's maximum, and its sum of exp(logit - maximum), in one pass."""
+    # The lowest float rather than -inf, so that a block of masked logits gives no NaN.
+    top = tl.full(starts.shape, -3.4028234e38, tl.float32)
+    total = tl.zeros(starts.shape, tl.float32)
+    for first in range(0, classes, BLOCK):
+        logits = load_tile(starts, stride, first + tl.arange(0, BLOCK), classes, float("-inf"))
+        new_top = tl.maximum(top, tl.max(logits, 1))
+        total = total * tl.exp(top - new_top) + tl.sum(tl.exp(logits - new_top[:, None]), 1)
+        top = new_top
+    return top, total
+
+
+@triton.jit
+def load_at_labels(starts: tl.tensor, stride: tl.tensor, labels: tl.tensor, classes: tl.tensor) -> tl.tensor:
+    """Each row's value at its label, in float32. A label out of range gives NaN."""
+    valid = (labels >= 0) & (labels < classes)
+    return tl.where(valid, tl.load(starts + labels * stride, mask=valid, other=0).to(tl.float32), float("nan"))
+
+
+NAN_KEY = tl.constexpr(0x7FFFFFFF)
+
+
+@triton.jit
+def sort_key(values: tl.tensor) -> tl.tensor:
+    """An integer that sorts as the value does. Both zeros are equal, and NaN is above infinity."""
+    bits = values.to(tl.float32).to(tl.int32, bitcast=True)
+    magnitude = bits & 0x7FFFFFFF
+    return tl.where(magnitude > 0x7F800000, NAN_KEY, tl.where(bits < 0, -magnitude, magnitude))
