@@ -87,7 +87,26 @@ class Editor {
       for (Index i = 0; i < area; ++i) out[c * area + i] = blend(in[c * area + i], grey(in, area, i), ratio);
   }
 
+  // A crop, mirror or translation, which moves whole runs of pixels.
+  void slide(bool mirror, Index shift_x, Index shift_y, Source in, Target out) const {
+    const Index first = std::max<Index>(mirror ? shift_x - width_ + 1 : -shift_x, 0);
+    const Index last = std::min(mirror ? shift_x + 1 : width_ - shift_x, width_);
+    std::fill_n(out, channels_ * area_, 0);
+    if (first >= last) return;
+    for (Index start = 0; start < channels_ * area_; start += area_) {
+      for (Index y = std::max<Index>(-shift_y, 0); y < std::min(height_ - shift_y, height_); ++y) {
+        const uint8_t* run = in + start + (y + shift_y) * width_ + (mirror ? shift_x - last + 1 : shift_x + first);
+        uint8_t* into = out + start + y * width_ + first;
+        mirror ? std::reverse_copy(run, run + last - first, into) : std::copy(run, run + last - first, into);
+      }
+    }
+  }
+
   void warp(const int32_t* matrix, Source in, Target out) const {
+    constexpr int32_t kOne = 1 << 16;
+    if ((matrix[0] == kOne || matrix[0] == -kOne) && matrix[1] == 0 && matrix[3] == 0 && matrix[4] == kOne)
+      return slide(matrix[0] < 0, matrix[2] >> 16, matrix[5] >> 16, in, out);
+
     const uint32_t height = height_, width = width_, xx = matrix[0], yx = matrix[3];
     int32_t* __restrict origin = origin_.get();
     for (uint32_t y = 0; y < height; ++y) {

@@ -1,6 +1,7 @@
 // Scalar arithmetic written without branches or library calls, so that the loops around it vectorise.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <memory>
@@ -47,24 +48,29 @@ inline uint16_t to_half(float value) {
   return (bits >> 16 & 0x8000) | (magnitude < (143u << 23) ? finite : special);
 }
 
-constexpr int32_t kNanKey = INT32_MAX;
-
 // An integer that sorts as `value` does. Both zeros are equal, and NaN is above infinity.
 inline int32_t sort_key(float value) {
   const int32_t bits = bit_cast<int32_t>(value), magnitude = bits & INT32_MAX;
-  return magnitude > 0x7f800000 ? kNanKey : bits < 0 ? -magnitude : magnitude;
+  return magnitude > 0x7f800000 ? INT32_MAX : bits < 0 ? -magnitude : magnitude;
 }
 
-inline float from_sort_key(int32_t key) { return bit_cast<float>(key < 0 ? -key | INT32_MIN : key); }
+// The greatest value, found among integers, since compilers will not vectorise a maximum that may meet NaN.
+inline float maximum(const float* values, Index count) {
+  const auto reorder = [](int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); };  // Its own inverse.
+  int32_t top = INT32_MIN;
+  for (Index i = 0; i < count; ++i) top = std::max(top, reorder(bit_cast<int32_t>(values[i])));
+  return bit_cast<float>(reorder(top));
+}
 
 // exp(x) for x <= 0, as 2^whole times a Taylor series of the rest. NaN stays NaN, and -inf gives 0.
 inline float exp_nonpositive(float x) {
-  const float power = x > -88.f ? x * 1.44269504f : -127.f;
+  // As unsigned integers, negative floats grow with their magnitude. A float comparison here would become a branch.
+  const float power = bit_cast<float>(std::min(bit_cast<uint32_t>(x * 1.44269504f), bit_cast<uint32_t>(-127.f)));
   const int32_t whole = int32_t(power - 0.5f);
-  const float rest = (power - float(whole)) * 0.693147181f;
-  float series = 1.f / 720;
-  for (float coefficient : {1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) series = series * rest + coefficient;
-  return x == x ? series * bit_cast<float>((whole + 127) << 23) : x;
+  const float r = (power - float(whole)) * 0.693147181f;
+  const float series = 1 + r * (1 + r * (0.5f + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720))))));
+  const uint32_t all_ones_if_nan = -uint32_t{x != x};
+  return bit_cast<float>(bit_cast<uint32_t>(series * bit_cast<float>(uint32_t(whole + 127) << 23)) | all_ones_if_nan);
 }
 
 template <class Term>

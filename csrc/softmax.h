@@ -26,9 +26,7 @@ void for_each_softmax(const Reals& logits, Index classes, Index begin, Index end
     const Index rows = std::min(tile, end - first);
     const float* values = logits.read(first * classes, rows * classes, exps);
     for (Index start = 0; start < rows * classes; start += classes) {
-      int32_t top_key = INT32_MIN;
-      for (Index k = 0; k < classes; ++k) top_key = std::max(top_key, sort_key(values[start + k]));
-      const float top = from_sort_key(top_key);
+      const float top = maximum(values + start, classes);
       for (Index k = 0; k < classes; ++k) shifted[start + k] = values[start + k] - top;
     }
     for (Index i = 0; i < rows * classes; ++i) exps[i] = exp_nonpositive(shifted[i]);

@@ -54,7 +54,7 @@ def backend_status() -> dict[str, Status]:
     return {name: probe() for name, probe in _PROBES.items()}
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def resolve(backend: str, device_type: str, obstacle: str | None = None) -> str:
     """Name the backend that will run. `obstacle` says why these particular arguments suit no kernel."""
     if backend == "auto":

@@ -91,7 +91,8 @@ class Op:
         )
 
     def __call__(self, *args: Any, backend: str) -> Any:
-        device, obstacle, differentiable = args[0].device, None, False
+        first = args[0]
+        device, on_cpu, obstacle, differentiable = first.device, first.is_cpu, None, False
         for arg in args:
             if isinstance(arg, Tensor):
                 if arg.device != device:
@@ -99,10 +100,10 @@ class Op:
                 if arg.dtype is torch.float64:
                     obstacle = "float64"
                 differentiable |= arg.requires_grad
-        if (args[0].is_cuda or backend == "triton") and args[0].shape[0] > self._triton_rows:
+        if (not on_cpu or backend == "triton") and first.shape[0] > self._triton_rows:
             obstacle = f"more than {self._triton_rows} rows"
 
-        backend = resolve(backend, device.type, obstacle)
+        backend = resolve(backend, "cpu" if on_cpu else device.type, obstacle)
         if backend == "reference":
             return self.reference(*args)
         if differentiable and torch.is_grad_enabled():

@@ -19,7 +19,7 @@ def draw_cutmix(
 
     The box has a uniform centre and, before it is clipped to the picture, a uniform area.
     """
-    draws = torch.rand(rows + 4, device=device, generator=generator)
+    draws = torch.rand(rows + 4, dtype=torch.float32, device=device, generator=generator)
     order, centre, area, coin = draws.split([rows, 2, 1, 1])
     reach = area.sqrt() / 2
     corners = torch.cat([centre - reach, centre + reach]).clamp(0, 1)

@@ -73,7 +73,7 @@ class Jitter:
             *[(-chance, 1 - chance) for chance in (self.mirror, self.grey)],  # Negative with that chance.
         )
         low, high = constant(ranges, torch.device(device)).T[:, :, None]
-        draws = low.lerp(high, torch.rand(len(ranges), rows, device=device, generator=generator))
+        draws = low.lerp(high, torch.rand(len(ranges), rows, dtype=torch.float32, device=device, generator=generator))
         scale, angle, x, y, brightness, contrast, saturation, mirror, grey = draws
         cos, sin = scale * angle.cos(), scale * angle.sin()
         side = torch.where(mirror < 0, -1.0, 1.0)

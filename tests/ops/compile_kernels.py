@@ -1,0 +1,69 @@
+"""Compiles the Triton kernels for a GPU that need not be here: `python -m tests.ops.compile_kernels 90`.
+
+The ops run as usual, except that each launch stops once it has compiled. So what is compiled is what would be launched.
+"""
+
+import sys
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from nlcl_fast import ops
+from nlcl_fast.ops import dispatch
+from tests.ops.calls import typical_calls
+
+SHARED_MEMORY = {80: 163 * 1024, 90: 227 * 1024}
+
+
+def launch_everything():
+    def run(op, first, *args, **options):
+        fused_backward = op in (ops.sift_loss, ops.soft_label_loss)
+        result = op(first.detach().requires_grad_(fused_backward), *args, **options)
+        if fused_backward:
+            result.backward()
+
+    for dtype in torch.float32, torch.float16, torch.bfloat16:
+        calls = typical_calls(dtype)
+        for op, args in calls.values():
+            run(op, *args)
+        pictures, plans = calls["augment"][1]
+        run(ops.augment, pictures, plans, index=torch.arange(16), mix=ops.draw_cutmix(16, 8, 8, "cpu"), dtype=dtype)
+        run(ops.views, pictures[:, :1].to(dtype), plans, channels_last=False)
+
+    # Triton makes a constant of any argument that equals 1. The other sizes reach the largest tiles.
+    for rows, classes in (1, 2), (2048, 129), (2, 10_000):
+        for name in "masked_mse", "sift_loss", "soft_label_loss", "tta_loss":
+            op, args = typical_calls(torch.bfloat16, rows, classes)[name]
+            run(op, *args)
+    for count in 1, 516, 16_384:
+        run(ops.balanced_evict, torch.zeros(count).long(), torch.zeros(count), 1, ties="score")
+    run(ops.mean_split, torch.zeros(1), 1, 1, threshold=0.5)
+    for shape in (1, 1, 1, 1), (1, 3, 32, 32):
+        pictures, index = torch.zeros(shape, dtype=torch.uint8), torch.zeros(1).long()
+        run(ops.augment, pictures, ops.still_plans("cpu"), mix=ops.mixup(index, torch.ones(1)))
+        run(ops.auto_augment, pictures, torch.zeros(1, 3, 7, dtype=torch.int32), index=index)
+
+
+def main(capability):
+    target = GPUTarget("cuda", capability, 32)
+    driver = SimpleNamespace(get_current_target=lambda: target, get_current_device=int, get_current_stream=int)
+    triton.runtime.driver.set_active(driver)
+
+    def compile_only(kernel, grid):
+        def launch(*args, **options):
+            compiled = kernel.warmup(*args, grid=grid, **options)
+            assert compiled.asm["cubin"]
+            assert compiled.metadata.shared <= SHARED_MEMORY[capability], kernel.__name__
+            print(kernel.__name__)
+
+        return launch
+
+    triton.JITFunction.__getitem__ = compile_only
+    dispatch.resolve = lambda *_: "triton"
+    launch_everything()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,68 @@
+import math
+
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+from nlcl_fast import ops
+from tests.ops.helpers import SHAPES, assert_all_close, assert_close, logits_and_labels, losses_and_gradient, strided
+from tests.targets import reference
+
+
+def dense_noise(trust, presence, blend):
+    classes = len(presence)
+    plain = torch.full((classes, classes), (1 - trust) / (classes - 1)).fill_diagonal_(trust)
+    weighted = plain * presence
+    return plain.lerp(weighted / weighted.sum(1, keepdim=True), blend)
+
+
+def arguments(rows, classes, dtype=torch.float32):
+    prior, noise = torch.rand(classes).softmax(0), ops.noise_matrix(0.6, torch.rand(classes) + 0.01, 0.7)
+    return *logits_and_labels(rows, classes, dtype), prior, noise
+
+
+def test_by_hand(target):
+    # Truth (3/4, 1/4) gives labels (0.65, 0.35) at a trust of 0.8, and (0.13, 0.28) under the prior.
+    logits, prior, noise = (
+        torch.tensor([[3.0, 1]]).log(),
+        torch.tensor([0.2, 0.8]),
+        ops.noise_matrix(0.8, torch.ones(2)),
+    )
+    loss = target(ops.sift_loss, logits, torch.tensor([0]), prior, noise, flatten=0.2)
+    assert loss.item() == pytest.approx(math.log(0.41 / 0.13) + 0.2 * (math.log(4 / 3) + math.log(4)) / 2, rel=1e-5)
+
+
+def test_the_reference_is_the_dense_formula():
+    (logits, labels), prior, presence = logits_and_labels(9, 7), torch.rand(7) + 0.01, torch.rand(7) + 0.01
+    noise, dense = ops.noise_matrix(0.6, presence, 0.3), dense_noise(0.6, presence, 0.3)
+    expected = cross_entropy((logits.softmax(1) @ dense.T + 1e-8).log() + prior.log(), labels)
+    assert_close(reference(ops.sift_loss, logits, labels, prior, noise), expected)
+    assert_close(ops.noise_rows(noise, labels), dense[labels])
+
+
+@pytest.mark.parametrize(("rows", "classes"), SHAPES)
+def test_parity(kernel, dtype, rows, classes):
+    args = arguments(rows, classes, dtype)
+    assert_all_close(*(losses_and_gradient(run, ops.sift_loss, *args, flatten=0.2) for run in (kernel, reference)))
+
+
+def test_strided(kernel):
+    args = arguments(37, 19)
+    expected = losses_and_gradient(reference, ops.sift_loss, *args)
+    assert_all_close(losses_and_gradient(kernel, ops.sift_loss, *map(strided, args)), expected)
+
+
+def test_flattening_keeps_an_improbable_class_learnable(target):
+    _, labels, prior, noise = arguments(1, 2)
+    logits = torch.tensor([[30.0, -30]])
+    without, flattened = (
+        losses_and_gradient(target, ops.sift_loss, logits, labels, prior, noise, flatten=weight)[1]
+        for weight in (0, 0.2)
+    )
+    assert without.abs().max() < 1e-6
+    assert_close(flattened.abs(), torch.full((1, 2), 0.1))
+
+
+def test_gradcheck():
+    logits, *rest = arguments(3, 4, torch.float64)
+    assert torch.autograd.gradcheck(lambda z: ops.sift_loss(z, *rest, flatten=0.2), logits.requires_grad_())
