@@ -1,0 +1,10 @@
+"""What makes a step fast: precision, memory format, CUDA graphs, optimisers and weight averaging."""
+
+from nlcl_fast.engine.average import MovingAverage
+from nlcl_fast.engine.graph import Graphed
+from nlcl_fast.engine.modes import evaluating
+from nlcl_fast.engine.muon import Muon, split_hidden
+from nlcl_fast.engine.runtime import Engine
+from nlcl_fast.engine.sgd import NesterovSGD
+
+__all__ = ["Engine", "Graphed", "MovingAverage", "Muon", "NesterovSGD", "evaluating", "split_hidden"]

@@ -1,0 +1,30 @@
+"""A moving average of a network, updated in one launch."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+_ALIGNMENT = 64  # Elements. cuDNN and oneDNN take slower paths for weights that are not aligned.
+
+
+def _flatten(model: nn.Module) -> Tensor:
+    """Move the model's floating-point parameters and buffers into one vector, and return it."""
+    tensors = [tensor for tensor in (*model.parameters(), *model.buffers()) if tensor.is_floating_point()]
+    spans = [-(-tensor.numel() // _ALIGNMENT) * _ALIGNMENT for tensor in tensors]
+    flat = tensors[0].new_zeros(sum(spans))
+    for tensor, span in zip(tensors, flat.split(spans), strict=True):
+        tensor.data = span.as_strided(tensor.shape, tensor.stride()).copy_(tensor.data)
+    return flat
+
+
+class MovingAverage:
+    """`model` trails the student's weights and BatchNorm statistics. It is always in evaluation mode."""
+
+    def __init__(self, student: nn.Module) -> None:
+        self.model = deepcopy(student).eval().requires_grad_(False)
+        self._student, self._average = _flatten(student), _flatten(self.model)
+
+    @torch.no_grad()
+    def update(self, rate: Tensor) -> None:
+        self._average.lerp_(self._student, rate)

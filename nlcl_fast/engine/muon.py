@@ -1,0 +1,69 @@
+"""Muon (Jordan et al., 2024): momentum whose update to each weight matrix is made nearly orthogonal."""
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor, nn
+
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+_ITERATIONS = 4
+
+
+def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Push the singular values of each of a batch of matrices toward 1, computing in `dtype`."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT, dtype).mT
+    a, b, c = _NEWTON_SCHULZ
+    x = (matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)).to(dtype)
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+def _as_matrix(weight: Tensor) -> Tensor:
+    """Outputs × the rest, as a view. The order of the columns does not affect the update."""
+    channels_last = weight.dim() == 4 and not weight.is_contiguous()
+    return (weight.permute(0, 2, 3, 1) if channels_last else weight).view(weight.shape[0], -1)
+
+
+class Muon:
+    """Weights of one shape are updated together. Unlike `torch.optim.Muon`, it takes convolutions."""
+
+    def __init__(
+        self, weights: list[nn.Parameter], lr: float, weight_decay: float, dtype: torch.dtype, momentum: float = 0.95
+    ) -> None:
+        self._weights, self._lr, self._weight_decay, self._dtype = weights, lr, weight_decay, dtype
+        self._momentum = momentum
+        by_shape = defaultdict(list)
+        for weight in weights:
+            by_shape[weight.shape].append(weight)
+        self._groups = [
+            (group, group[0].new_zeros(len(group), shape[0], shape[1:].numel())) for shape, group in by_shape.items()
+        ]
+
+    @torch.no_grad()
+    def step(self) -> None:
+        for weights, average in self._groups:
+            gradients = torch.stack([_as_matrix(weight.grad) for weight in weights])  # type: ignore[arg-type]
+            average.lerp_(gradients, 1 - self._momentum)
+            updates = orthogonalise(gradients.lerp_(average, self._momentum), self._dtype)
+            matrices = [_as_matrix(weight) for weight in weights]
+            torch._foreach_mul_(matrices, 1 - self._lr * self._weight_decay)
+            torch._foreach_add_(matrices, gradients.copy_(updates).unbind(), alpha=-self._lr)
+
+    def zero_grad(self) -> None:
+        for weight in self._weights:
+            weight.grad = None
+
+
+def split_hidden(model: nn.Module) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
+    """The weights that suit Muon, and the other parameters.
+
+    Muon takes every convolution but the first or, where there are none, every linear layer but the last.
+    """
+    convolutions = [module.weight for module in model.modules() if isinstance(module, nn.Conv2d)]
+    linears = [module.weight for module in model.modules() if isinstance(module, nn.Linear)]
+    hidden = set(convolutions[1:] if convolutions else linears[:-1])
+    parameters = list(model.parameters())
+    return [p for p in parameters if p in hidden], [p for p in parameters if p not in hidden]

@@ -1,0 +1,88 @@
+"""The device and precision that a learner runs on, so that methods need not know either."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Literal, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from nlcl_fast.engine.graph import CudaRecorder, Graphed, Recorder, Result
+from nlcl_fast.engine.modes import evaluating
+from nlcl_fast.errors import InputError
+
+Precision = Literal["auto", "bfloat16", "float32"]
+
+
+class Optimiser(Protocol):
+    def step(self) -> object: ...
+    def zero_grad(self) -> None: ...
+
+
+def _find_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    known = ["cpu", *[f"cuda:{index}" for index in range(torch.cuda.device_count())]]
+    full_name = "cuda:0" if name == "cuda" else name
+    if full_name not in known:
+        raise InputError(f"there is no device {name!r} here; choose from auto, {', '.join(known)}")
+    return torch.device(full_name)
+
+
+def _has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+class Engine:
+    """Owns a learner's device, precision and random numbers."""
+
+    def __init__(self, device: str = "auto", precision: Precision = "auto", seed: int = 0) -> None:
+        self.device = _find_device(device)
+        half = _has_fast_bfloat16(self.device) if precision == "auto" else precision == "bfloat16"
+        self.dtype = torch.bfloat16 if half else torch.float32
+        self.generator = torch.Generator(self.device).manual_seed(seed)
+        self.recorder: Recorder | None = CudaRecorder(self.device, self.generator) if self._on_gpu else None
+
+    @property
+    def _on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    def place(self, model: nn.Module) -> nn.Module:
+        return model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def send(self, tensor: Tensor) -> Tensor:
+        """Copy a host tensor to the device, without waiting for the work that is queued there."""
+        return tensor.pin_memory().to(self.device, non_blocking=True) if self._on_gpu else tensor
+
+    def wait(self) -> None:
+        if self._on_gpu:
+            torch.cuda.synchronize(self.device)
+
+    def graphed(self, step: Callable[..., Result]) -> Callable[..., Result]:
+        """`step`, as one CUDA graph where there is a GPU. See `Graphed` for what it must promise."""
+        return Graphed(step, self.recorder) if self.recorder else step
+
+    def forward(self, model: nn.Module, inputs: Tensor) -> Tensor:
+        # A graph must cast the weights afresh on every replay, so the casts are not cached.
+        autocast = torch.autocast(self.device.type, torch.bfloat16, self.dtype is torch.bfloat16, cache_enabled=False)
+        # One sample has no batch statistics, so it uses the running ones.
+        with autocast, evaluating(model) if inputs.shape[0] == 1 else nullcontext():
+            return model(inputs)
+
+    def infer(self, model: nn.Module, inputs: Tensor) -> Tensor:
+        """Logits in evaluation mode, without gradients."""
+        with torch.no_grad(), evaluating(model):
+            return self.forward(model, inputs)
+
+    def adam(self, parameters: list[nn.Parameter], lr: float) -> torch.optim.Adam:
+        return torch.optim.Adam(parameters, lr, fused=True, capturable=self._on_gpu)
+
+    @staticmethod
+    def descend(loss: Tensor, *optimisers: Optimiser) -> None:
+        """Take one step down `loss`. No gradient outlives it, which lets graphs share their memory."""
+        loss.backward()
+        for optimiser in optimisers:
+            optimiser.step()
+            optimiser.zero_grad()

@@ -1,0 +1,37 @@
+"""Networks, by name. Each maps normalised pictures to logits."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import nn
+
+from nlcl_fast.errors import InputError
+from nlcl_fast.models.compact import compact
+from nlcl_fast.models.mlp import MLP
+from nlcl_fast.models.resnet import resnet
+
+__all__ = ["MLP", "MODELS", "build_model"]
+
+Shape = tuple[int, int, int]
+
+_RESNETS = {
+    "resnet18": ((2, 2, 2, 2), 64),
+    "resnet32": ((5, 5, 5), 16),
+    "resnet34": ((3, 4, 6, 3), 64),
+}
+MODELS: dict[str, Callable[[Shape, int], nn.Module]] = {
+    "compact": compact,
+    "mlp": MLP,
+    **{name: partial(resnet, *sizes) for name, sizes in _RESNETS.items()},
+    **{f"{name}-ntd": partial(resnet, *sizes, ntd=True) for name, sizes in _RESNETS.items()},
+}
+
+
+def build_model(name: str, shape: Shape, classes: int, seed: int) -> nn.Module:
+    """A new network for pictures of `shape`. PyTorch's global random state is left as it was."""
+    if name not in MODELS:
+        raise InputError(f"unknown model {name!r}; choose from {', '.join(MODELS)}")
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return MODELS[name](shape, classes)

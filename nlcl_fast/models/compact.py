@@ -1,0 +1,27 @@
+"""The default network on a CPU."""
+
+from torch import nn
+
+from nlcl_fast.models.layers import GlobalMean
+from nlcl_fast.models.resnet import Block
+
+_WIDTHS = (32, 64, 128)
+_SMALLEST_POOLED_SIDE = 6
+
+
+def compact(shape: tuple[int, int, int], classes: int) -> nn.Sequential:
+    """Three convolutions, each followed by max-pooling while the picture is large enough, and one residual block.
+
+    In one pass, max-pooling learns far better than strided convolutions. Pooling ahead of BatchNorm and ReLU leaves
+    them a quarter of the work.
+    """
+    layers: list[nn.Module] = []
+    channels, side = shape[0], min(shape[1:])
+    for width in _WIDTHS:
+        layers.append(nn.Conv2d(channels, width, 3, padding=1, bias=False))
+        if side >= _SMALLEST_POOLED_SIDE:
+            layers.append(nn.MaxPool2d(2))
+            side //= 2
+        layers += [nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
+        channels = width
+    return nn.Sequential(*layers, Block(channels, channels), GlobalMean(), nn.Linear(channels, classes))

@@ -1,0 +1,15 @@
+"""Layers that the convolutional networks share."""
+
+from torch import Tensor, nn
+
+
+def conv_norm(
+    inputs: int, outputs: int, size: int = 3, stride: int = 1, *, relu: bool = True, eps: float = 1e-5
+) -> nn.Sequential:
+    layers = [nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, bias=False), nn.BatchNorm2d(outputs, eps)]
+    return nn.Sequential(*layers, *[nn.ReLU(inplace=True)] * relu)
+
+
+class GlobalMean(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        return nn.functional.adaptive_avg_pool2d(features, 1).flatten(1)

@@ -1,0 +1,43 @@
+"""Residual networks of basic blocks (He et al., 2016)."""
+
+from torch import Tensor, nn
+
+from nlcl_fast.models.layers import GlobalMean, conv_norm
+
+_LARGEST_SMALL_SIDE = 64
+
+
+class Block(nn.Module):
+    """With `ntd`, each branch ends in its own ReLU and none follows the sum."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int = 1, eps: float = 1e-5, ntd: bool = False) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            conv_norm(inputs, outputs, 3, stride, eps=eps), conv_norm(outputs, outputs, relu=ntd, eps=eps)
+        )
+        same_shape = stride == 1 and inputs == outputs
+        self.shortcut = nn.Identity() if same_shape else conv_norm(inputs, outputs, 1, stride, relu=ntd, eps=eps)
+        self.finish = nn.Identity() if ntd else nn.ReLU(inplace=True)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.finish(self.body(features) + self.shortcut(features))
+
+
+def resnet(
+    depths: tuple[int, ...], width: int, shape: tuple[int, int, int], classes: int, *, ntd: bool = False
+) -> nn.Sequential:
+    """Stages of `depths` blocks, doubling from `width` channels. NTD's variant also normalises its logits."""
+    channels, eps = shape[0], 1e-6 if ntd else 1e-5
+    layers: list[nn.Module]
+    if max(shape[1:]) <= _LARGEST_SMALL_SIDE:
+        layers = [conv_norm(channels, width, eps=eps)]
+    else:
+        layers = [conv_norm(channels, width, 7, 2, eps=eps), nn.MaxPool2d(3, 2, 1)]
+
+    inputs = width
+    for stage, depth in enumerate(depths):
+        for position in range(depth):
+            layers.append(Block(inputs, width << stage, 2 if stage and not position else 1, eps, ntd))
+            inputs = width << stage
+    layers += [GlobalMean(), nn.Linear(inputs, classes, bias=not ntd)]
+    return nn.Sequential(*layers, *[nn.BatchNorm1d(classes, eps)] * ntd)

@@ -1,0 +1,42 @@
+import pytest
+import torch
+from torch import nn
+
+from nlcl_fast.models import MODELS, build_model
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("shape", [(1, 8, 8), (3, 32, 32), (3, 67, 45)])
+def test_any_picture_gives_logits(name, shape):
+    assert build_model(name, shape, 7, 0)(torch.randn(2, *shape)).shape == (2, 7)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "classes", "parameters"),
+    [
+        ("mlp", (1, 28, 28), 10, 785 * 512 + 513 * 512 + 513 * 10),
+        ("resnet18", (3, 224, 224), 1000, 11_689_512),  # As torchvision documents them.
+        ("resnet34", (3, 224, 224), 1000, 21_797_672),
+    ],
+)
+def test_sizes(name, shape, classes, parameters):
+    assert sum(p.numel() for p in build_model(name, shape, classes, 0).parameters()) == parameters
+
+
+def test_resnet32_has_32_layers():
+    model = build_model("resnet32", (3, 32, 32), 10, 0)
+    assert sum(isinstance(m, nn.Linear) or getattr(m, "kernel_size", None) == (3, 3) for m in model.modules()) == 32
+
+
+def test_the_ntd_variant_normalises_unbiased_logits():
+    *_, classifier, norm = build_model("resnet18-ntd", (3, 32, 32), 10, 0)
+    assert classifier.bias is None
+    assert (type(norm), norm.eps) == (nn.BatchNorm1d, 1e-6)
+
+
+def test_the_seed_fixes_the_weights_and_nothing_else():
+    state = torch.get_rng_state()
+    first, again, other = (next(build_model("mlp", (1, 4, 4), 2, seed).parameters()) for seed in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+    assert torch.equal(state, torch.get_rng_state())
