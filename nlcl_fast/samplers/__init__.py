@@ -1,0 +1,8 @@
+"""Replay memories for a user's own training loop, and the slot store under them."""
+
+from nlcl_fast.samplers.base import Sampler
+from nlcl_fast.samplers.ntd import NTDSampler
+from nlcl_fast.samplers.reservoir import ReservoirSampler
+from nlcl_fast.samplers.store import SlotStore
+
+__all__ = ["NTDSampler", "ReservoirSampler", "Sampler", "SlotStore"]
