@@ -1,0 +1,1 @@
+"""Data sets, label noise and tasks: everything between the files and a stream."""
