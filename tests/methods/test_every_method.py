@@ -1,0 +1,80 @@
+import pytest
+import torch
+
+from nlcl_fast.engine import Engine
+from nlcl_fast.methods import METHODS
+from tests.methods.helpers import feed, make_method, state_of
+from tests.tape import TapeRecorder, treat_cpu_as_device
+
+QUICK = {"sift": {}, "ntd": {"epochs": 3}}
+
+
+def two_tasks(name, engine, **options):
+    method = make_method(name, engine, **QUICK[name], **options)
+    for _ in range(2):
+        feed(method, 10)
+        feed(method, 1, size=3)
+        list(method.end_task())
+    return method
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_step_reads_nothing_back_and_replays_exactly(monkeypatch, name):
+    """The tape refuses host reads, and a replay would miss any state that a step kept in Python."""
+    treat_cpu_as_device(monkeypatch)
+    taped = Engine("cpu")
+    taped.recorder = TapeRecorder()
+    replayed, eager = two_tasks(name, taped), two_tasks(name, Engine("cpu"))
+    assert taped.recorder.replays >= 10
+    torch.testing.assert_close(state_of(replayed), state_of(eager), rtol=0, atol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", METHODS)
+def test_cuda_graphs_equal_eager_steps(monkeypatch, name):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    plain = Engine("cuda", "float32")
+    plain.recorder = None
+    graphed, eager = (two_tasks(name, engine, model="mlp") for engine in (Engine("cuda", "float32"), plain))
+    assert len(replays) >= 10
+    torch.testing.assert_close(state_of(graphed), state_of(eager), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_one_step_a_batch_and_nothing_grows(name):
+    method = make_method(
+        name, model="mlp", capacity=100, batch=10, **({"replay": 10} if name == "sift" else {"epochs": 0})
+    )
+    trained = []
+    method.model.register_forward_hook(
+        lambda model, inputs, _: trained.append(len(inputs[0])) if model.training else None
+    )
+    list(method.end_task())
+    addresses = [column.data_ptr() for column in state_of(method)[2].values()]
+    feed(method, 30, size=10)
+    # sift trains on two views of each arrival.
+    assert len(trained) == 30
+    assert max(trained) == {"sift": 30, "ntd": 20}[name]
+    columns = state_of(method)[2].values()
+    assert [column.data_ptr() for column in columns] == addresses
+    assert not any(column.requires_grad for column in columns)
+
+
+@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize(("classes", "capacity", "size"), [(2, 1, 1), (3, 17, 16), (1000, 5, 7)])
+def test_extreme_sizes_stay_finite(device, name, classes, capacity, size):
+    method = make_method(name, Engine(device), model="resnet32-ntd", classes=classes, capacity=capacity, **QUICK[name])
+    feed(method, 3, size)
+    list(method.end_task())
+    assert method.predict(torch.zeros(1, 3, 8, 8, dtype=torch.uint8, device=device)).isfinite().all()
+    assert (method.memory.labels >= 0).all()
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_the_memory_knows_where_its_samples_came_from(name):
+    method = make_method(name, model="mlp", capacity=10)
+    for positions in torch.arange(40).split(7):
+        method.observe(positions.byte()[:, None, None, None].expand(-1, 3, 8, 8), positions % 4)
+    assert torch.equal(method.samples[:10, 0, 0, 0].long(), method.positions[:10])
+    assert torch.equal(method.memory.labels, method.positions[:10] % 4)
