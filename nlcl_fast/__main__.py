@@ -1,0 +1,3 @@
+from nlcl_fast.cli import app
+
+app(prog_name="nlcl")

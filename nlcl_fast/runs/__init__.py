@@ -1,0 +1,1 @@
+"""One experiment: its configuration, the stream loop, metrics and results."""

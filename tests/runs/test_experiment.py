@@ -1,0 +1,76 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from nlcl_fast.runs.config import RunConfig
+from nlcl_fast.runs.experiment import Experiment
+from tests.methods.helpers import state_of
+
+QUICK = {"sift": {}, "ntd": {"epochs": 1}}
+
+
+def quick_experiment(method, **options):
+    options = {"noise": "sym:0.2", "holdout": 0.8, "memory": 30, "device": "cpu"} | options
+    return Experiment(RunConfig(method=method, settings=QUICK[method], **options))
+
+
+def test_ntd_learns_the_digits_and_cleans_its_memory(device):
+    result = Experiment(RunConfig(method="ntd", settings={"epochs": 15}, noise="sym:0.2", device=device)).run()
+    assert result.accuracy > 80
+    assert result.memory_purity > 90
+    assert result.privileges == ["task boundaries"]
+
+
+@pytest.mark.parametrize("method", QUICK)
+def test_one_seed_covers_everything(method):
+    experiments, scores = [], []
+    for seed in 3, 3, 4:
+        torch.manual_seed(len(experiments))
+        experiments.append(quick_experiment(method, seed=seed))
+        result = experiments[-1].run()
+        scores.append((result.accuracy, result.memory_purity))
+    first, again, other = experiments
+    torch.testing.assert_close(state_of(first.method), state_of(again.method), rtol=0, atol=0)
+    assert scores[0] == scores[1]
+    assert np.array_equal(first.stream.rows, again.stream.rows)
+    flipped = [set(e.stream.rows[e.stream.labels != e._truth.labels]) for e in experiments]
+    assert flipped[0] == flipped[1] != flipped[2]
+    assert not np.array_equal(first.stream.rows, other.stream.rows)
+
+
+@pytest.mark.parametrize("method", QUICK)
+def test_every_sample_is_seen_once_and_progress_ends_full(method):
+    experiment, labels, reports = quick_experiment(method), [], []
+    observe = experiment.method.observe
+    experiment.method.observe = lambda x, y: (labels.extend(y.tolist()), observe(x, y))
+    result = experiment.run(lambda *report: reports.append(report))
+    assert labels == experiment.stream.labels.tolist()
+    assert result.samples_seen == len(labels)
+    assert reports[-1][0] == reports[-1][1]
+
+
+def test_sift_is_not_told_the_task_boundaries():
+    told, untold = quick_experiment("sift"), quick_experiment("sift")
+    untold.stream = replace(untold.stream, task_sizes=[len(untold.stream.rows)])
+    told.run()
+    untold.run()
+    torch.testing.assert_close(state_of(told.method), state_of(untold.method), rtol=0, atol=0)
+
+
+def test_arbitrary_ids_are_reported_and_true_labels_reach_only_the_metrics(tmp_path):
+    def run(prefix, **truth):
+        for task, labels in enumerate([[7, 1_000_000], [3]]):
+            records = [{"file_name": f"train/{task}/{n + 1}.png", "label": y, **truth} for n, y in enumerate(labels)]
+            (tmp_path / f"{prefix}_task{task}.json").write_text(json.dumps(records))
+        experiment = Experiment(RunConfig(data="digits", task_lists=tmp_path / prefix, device="cpu"))
+        return experiment.method, experiment.run()
+
+    (blind, blind_result), (method, result) = run("blind"), run("known", true_label=7)
+    assert result.classes == [3, 7, 1_000_000]
+    assert method.predict(method.samples[:1]).shape == (1, 3)
+    assert result.memory_purity == pytest.approx(100 / 3)
+    assert blind_result.memory_purity is blind_result.accuracy is None
+    torch.testing.assert_close(state_of(blind), state_of(method), rtol=0, atol=0)
