@@ -57,6 +57,7 @@ def train(
     With no DATA, learn a drifting stream of bundled digits in which 40% of the labels are wrong.
     """
     from nlcl_fast.cli import display
+    from nlcl_fast.engine.allocator import keep_freed_memory
     from nlcl_fast.runs.config import RunConfig, parse
     from nlcl_fast.runs.experiment import Experiment
     from nlcl_fast.runs.results import claim_folder
@@ -65,6 +66,7 @@ def train(
     try:
         experiment = Experiment(parse(RunConfig, given | {"settings": _settings(settings or [])}))
         folder = claim_folder(out, f"{experiment.config.data}-{experiment.config.method}")
+        keep_freed_memory()
         display.show_plan(experiment)
         with display.progress_bar() as progress:
             result = experiment.run(progress)
