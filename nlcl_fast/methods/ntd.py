@@ -59,9 +59,11 @@ class NTD(Method[NTDSettings]):
         self.memory.admit(y, self.policy.score(self.policy.logits(x), y), {"samples": x, "positions": positions})
 
     def end_task(self) -> Iterator[int]:
+        # A lone leftover joins the batch before it. Without batch statistics, a step at this rate can diverge.
+        cuts = list(range(self.settings.batch, self.held - 1, self.settings.batch))
         for epoch in range(self.settings.epochs if self.held else 0):
             self.optimiser.set_lr(restart_schedule(epoch, self.settings.lr, self.settings.least_lr))
-            for slots in self.memory.draw(self.held, self.engine.generator).split(self.settings.batch):
+            for slots in self.memory.draw(self.held, self.engine.generator).tensor_split(cuts):
                 self._graphed_rehearsal(slots)
             yield self.held
         self.optimiser.forget_momentum()

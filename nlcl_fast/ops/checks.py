@@ -1,5 +1,7 @@
 """Argument checks. None of them waits for a device."""
 
+from numbers import Integral
+
 import torch
 from torch import Tensor
 
@@ -63,7 +65,7 @@ def checked_indices(name: str, values: Tensor, count: int | str, limit: int) -> 
 
 
 def check_count(name: str, value: int, least: int = 0) -> None:
-    if not hasattr(value, "__index__") or value < least:
+    if not isinstance(value, (int, Integral)) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 

@@ -32,3 +32,11 @@ def test_the_published_order_of_work():
         *[(8, 0.05), (8, 0.05), (4, 0.05)] * 2,
         *[(16, 0.001), five_crops],  # Replay begins with the second task.
     ]
+
+
+def test_no_sample_is_rehearsed_alone():
+    method, sizes = make_method("ntd", capacity=17, batch=8, epochs=1), []
+    feed(method, 3)
+    method.model.register_forward_hook(lambda _model, inputs, _: sizes.append(len(inputs[0])))
+    list(method.end_task())
+    assert sizes == [8, 9]
