@@ -3,16 +3,18 @@
 import glob
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, StrictInt, TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from nlcl_fast.data.datasets import Dataset, Labels, Part
 from nlcl_fast.data.stream import Stream, Truth
 from nlcl_fast.errors import InputError
 
-Label = StrictInt | str
+Label = int | str
+"""3.0, as a data frame may write it, is the number 3. "3" stays text."""
 
 _PICTURE_NAME = re.compile(r"(?:^|[/\\])(train|test)[/\\]([^/\\]+)[/\\](\d+)\.\w+$")
 
@@ -67,19 +69,21 @@ def _find(prefix: Path) -> list[Path]:
     return expected
 
 
-def _indices(labels: list[int | str | None], classes: list[int | str]) -> Labels:
-    index = {label: at for at, label in enumerate(classes)}
-    return np.array([index.get(label, -1) for label in labels], np.int64)  # type: ignore[arg-type]
+def _indices(labels: Sequence[Label | None], classes: list[Label]) -> Labels:
+    index: dict[Label | None, int] = {label: at for at, label in enumerate(classes)}
+    return np.array([index.get(label, -1) for label in labels], np.int64)
 
 
-def _test_set(dataset: Dataset, prefix: Path, train: list[tuple[int, Record]], classes: list[int | str]) -> Part | None:
+def _test_set(dataset: Dataset, prefix: Path, train: list[tuple[int, Record]], classes: list[Label]) -> Part | None:
     """Lists permute the label ids. The test lists beside them say how, and failing that their true labels do."""
     test_name, renamed = re.subn(r"_train_.*(?=_rand\d+)", "_test", prefix.name)
     if renamed and (paths := _find(prefix.with_name(test_name))):
         reader = _Reader(dataset, "test")
         if listed := [entry for path in paths for entry in reader.read(path)]:
-            pictures = dataset.test.pictures[[row for row, _ in listed]]
-            return Part(pictures, _indices([record.label for _, record in listed], classes))
+            labels = _indices([record.label for _, record in listed], classes)
+            if classes and labels.max() < 0:
+                raise InputError(f"{paths[0]} and the other test lists share no label with the stream")
+            return Part(dataset.test.pictures[[row for row, _ in listed]], labels)
     ids = {dataset.train.labels[row]: record.true_label for row, record in train if record.true_label is not None}
     if not ids:
         return None
@@ -104,7 +108,7 @@ def read_task_lists(dataset: Dataset, prefix: Path, seed: int) -> tuple[Stream, 
         raise InputError(f"the task lists {prefix}_task*.json mix numbers and text as labels; use one or the other")
     classes = sorted(set(given))
     rows = np.array([row for row, _ in listed], np.int64)
-    stream = Stream(dataset.train.pictures, rows, _indices([*given], classes), [len(task) for task in tasks], classes)
+    stream = Stream(dataset.train.pictures, rows, _indices(given, classes), [len(task) for task in tasks], classes)
     return stream, Truth(
         None if None in truth else _indices(truth, classes), _test_set(dataset, prefix, listed, classes)
     )

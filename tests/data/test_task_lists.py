@@ -55,6 +55,15 @@ def test_published_test_lists_are_found(tmp_path):
     test = read(tmp_path)[1].test
     assert (test.pictures.flatten().tolist(), test.labels.tolist()) == ([2, 1], [1, 0])
 
+    write(tmp_path, [record(0, 1, "8"), record(1, 1, "6")])
+    with pytest.raises(InputError, match="share no label with the stream"):
+        read(tmp_path)
+
+
+def test_whole_numbers_written_with_a_point(tmp_path):
+    write(tmp_path, [record(0, 1, 8.0), record(1, 1, 6)])
+    assert repr(read(tmp_path)[0].classes) == "[6, 8]"
+
 
 @pytest.mark.parametrize(
     ("task", "message"),
