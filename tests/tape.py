@@ -4,7 +4,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from nlcl_fast.ops import checks, dispatch, tensors
+from nlcl_fast.ops import checks, tensors
 
 aten = torch.ops.aten
 _SYNCHRONISING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -74,7 +74,6 @@ def treat_cpu_as_device(monkeypatch):
     def guard(method):
         return lambda tensor: forbidden(tensor) if torch._C._len_torch_dispatch_stack() else method(tensor)
 
-    monkeypatch.setattr(dispatch, "tracing", lambda: True)
     for module in checks, tensors:
         monkeypatch.setattr(module, "on_host", lambda _: False)
     for name in "tolist", "numpy":

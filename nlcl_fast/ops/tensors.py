@@ -5,13 +5,14 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 Reduction = Literal["mean", "sum", "none"]
 
 
 def tracing() -> bool:
     """Whether calls are being recorded rather than run, so that tensors have no values to read."""
-    return torch.compiler.is_compiling()
+    return torch.compiler.is_compiling() or is_in_torch_dispatch_mode()
 
 
 def on_host(tensor: Tensor) -> bool:

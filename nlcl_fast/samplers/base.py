@@ -46,7 +46,7 @@ class Sampler(ABC):
             y: `[batch]`, integer labels. A bad one on the host refuses the batch. A bad one on a GPU drops its sample,
                 and the error is raised by the next `len`, `labels` or `state_dict`.
         """
-        x, y = torch.as_tensor(x), torch.as_tensor(y)
+        x, y = _as_tensor("x", x), _as_tensor("y", y)
         if x.dim() == 0:
             raise ValueError("x must be a batch of samples, not a single number")
         check("y", y, INTEGERS, x.shape[0])
@@ -157,6 +157,13 @@ class Sampler(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(capacity={self.capacity})"
+
+
+def _as_tensor(name: str, values: object) -> Tensor:
+    try:
+        return torch.as_tensor(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"{name} must be one tensor, array or list of numbers: {error}") from None
 
 
 def _moved(tensor: Tensor, device: torch.device) -> Tensor:

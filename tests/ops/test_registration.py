@@ -2,10 +2,10 @@
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nlcl_fast import ops
-from nlcl_fast.ops import dispatch
 from tests.ops.calls import NAMES, on_device, typical_calls
 
 
@@ -43,6 +43,16 @@ def test_inductor_compiles_around_a_kernel(device):
     torch.testing.assert_close(with_gradient(torch.compile(loss, fullgraph=True), args), with_gradient(loss, args))
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace")
+def test_other_tracers_and_transforms(device):
+    logits, targets = on_device(typical_calls()["soft_label_loss"][1], device)
+    loss, gradients = with_gradient(ops.soft_label_loss, (logits, targets))
+    for trace in torch.jit.trace, lambda function, args: make_fx(function)(*args):
+        traced = trace(lambda z, t: ops.soft_label_loss(z, t), (-logits, targets))
+        torch.testing.assert_close(traced(logits, targets), loss)
+    torch.testing.assert_close(torch.func.grad(ops.soft_label_loss)(logits, targets), gradients[0])
+
+
 class KernelCalls(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -55,10 +65,9 @@ class KernelCalls(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_schemas_and_fake_outputs_are_right(device, monkeypatch, name):
+def test_schemas_and_fake_outputs_are_right(device, name):
     if device not in [status.device_type for status in ops.backend_status().values()]:
         pytest.skip("no kernels run here")
-    monkeypatch.setattr(dispatch, "tracing", lambda: True)
     op, args = typical_calls(torch.bfloat16)[name]
     with KernelCalls() as seen:
         with_gradient(op, on_device(args, device))

@@ -107,6 +107,7 @@ def test_a_first_update_in_inference_mode(make):
         (torch.ones(2, 3), [[0], [1]], r"y must have shape \[2\], not \[2, 1\]"),
         (torch.ones(2, 3), [0.0, 1.0], "y must have dtype"),
         (torch.ones(2, 3), [0, -1], "labels must lie between 0 and .*, but found -1"),
+        (torch.ones(2, 3), ["owl", "fox"], "y must be one tensor, array or list of numbers"),
         (torch.tensor(1.0), [0], "must be a batch"),
     ],
 )
