@@ -102,7 +102,7 @@ class Op:
                 differentiable |= arg.requires_grad
         if (not on_cpu or backend == "triton") and first.shape[0] > self._triton_rows:
             obstacle = f"more than {self._triton_rows} rows"
-        if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+        if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():  # type: ignore[attr-defined]
             obstacle = "tensors under torch.jit.trace or torch.func"
 
         backend = resolve(backend, "cpu" if on_cpu else device.type, obstacle)
