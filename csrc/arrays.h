@@ -72,16 +72,12 @@ class Reals {
     }
   }
 
-  // Stores values in an array of a floating type.
-  void write(Index offset, Index count, const float* values) const {
-    switch (type_) {
-      case kHalf:
-        return convert(values, count, at<uint16_t>(offset), [](float value) { return to_half(value); });
-      case kBfloat:
-        return convert(values, count, at<uint16_t>(offset), [](float value) { return to_bfloat(value); });
-      case kFloat:
-        std::copy_n(values, count, at<float>(offset));
-    }
+  // Has fill(values) produce the values from `offset` on: in place if they are float32, and otherwise in `scratch`.
+  template <class Fill>
+  void write(Index offset, Index count, float* scratch, Fill fill) const {
+    fill(type_ == kFloat ? at<float>(offset) : scratch);
+    if (type_ == kHalf) convert(scratch, count, at<uint16_t>(offset), [](float value) { return to_half(value); });
+    if (type_ == kBfloat) convert(scratch, count, at<uint16_t>(offset), [](float value) { return to_bfloat(value); });
   }
 
  private:

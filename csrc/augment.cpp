@@ -171,12 +171,10 @@ void augment(Array pictures_array, OptionalArray index, Array plans_array, Optio
           render(Index(mixes[row].partner), other.get());
           blend_box(mixes[row], kChannels, height, width, other.get(), own.get());
         }
-        if (channels_last) {
-          normalise<kChannels, true>(own.get(), area, scale.data(), shift.data(), other.get());
-        } else {
-          normalise<kChannels, false>(own.get(), area, scale.data(), shift.data(), other.get());
-        }
-        out.write(row * size, size, other.get());
+        out.write(row * size, size, other.get(), [&](float* values) {
+          if (channels_last) return normalise<kChannels, true>(own.get(), area, scale.data(), shift.data(), values);
+          normalise<kChannels, false>(own.get(), area, scale.data(), shift.data(), values);
+        });
       }
     });
   });

@@ -82,12 +82,12 @@ void sift_loss_backward(Array logits, Array labels, Array prior, Array noise, fl
     const float weight = upstream[row] / softmax.total, uniform = upstream[row] * flatten / float(classes);
     const float per_pull = 1 / chances.all, per_right = problem.left[label] / chances.given;
     const float constant = flatten - (problem.base[label] + kEpsilon) / chances.given;
-    float* values = softmax.exps;
-    const float own = weight * values[label] * problem.diagonal[label] / chances.given;
-    for (Index k = 0; k < classes; ++k)
-      values[k] = weight * values[k] * (per_pull * problem.pull[k] - per_right * problem.right[k] + constant) - uniform;
-    values[label] -= own;
-    gradient.write(row * classes, classes, values);
+    const float *exps = softmax.exps, own = weight * exps[label] * problem.diagonal[label] / chances.given;
+    gradient.write(row * classes, classes, softmax.exps, [&](float* values) {
+      for (Index k = 0; k < classes; ++k)
+        values[k] = weight * exps[k] * (per_pull * problem.pull[k] - per_right * problem.right[k] + constant) - uniform;
+      values[label] -= own;
+    });
   });
 }
 

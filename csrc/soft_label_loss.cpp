@@ -41,8 +41,9 @@ void soft_label_loss_backward(Array logits, Array targets, Array upstream_array,
 
   for_each_row(logits, targets, threads, [&](Index row, SoftmaxRow softmax, const float* target, float mass) {
     const float weight = upstream[row], scale = mass / softmax.total;
-    for (Index k = 0; k < classes; ++k) softmax.exps[k] = weight * (scale * softmax.exps[k] - target[k]);
-    gradient.write(row * classes, classes, softmax.exps);
+    gradient.write(row * classes, classes, softmax.exps, [&](float* values) {
+      for (Index k = 0; k < classes; ++k) values[k] = weight * (scale * softmax.exps[k] - target[k]);
+    });
   });
 }
 
