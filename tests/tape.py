@@ -48,13 +48,12 @@ class TapeRecorder:
     """Stands in for CudaRecorder."""
 
     def __init__(self):
-        self.captures = self.replays = 0
+        self.replays = 0
 
     def rehearse(self, call):
         return call(), True
 
     def capture(self, call):
-        self.captures += 1
         with Tape() as tape:
             result = call()
 

@@ -91,7 +91,7 @@ def show_info() -> None:
     _show(
         {
             **versions(),
-            "device": f"{engine.device}, {str(engine.dtype).removeprefix('torch.')}, {torch.get_num_threads()} threads",
+            "device": f"{engine.device}, {engine.precision}, {torch.get_num_threads()} threads",
             "reference": "live: plain PyTorch, on any device",
             **kernels,
             "data sets": ", ".join(DATASETS),

@@ -46,6 +46,10 @@ class Engine:
         self.recorder: Recorder | None = CudaRecorder(self.device, self.generator) if self._on_gpu else None
 
     @property
+    def precision(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    @property
     def _on_gpu(self) -> bool:
         return self.device.type == "cuda"
 

@@ -96,4 +96,9 @@ class Method(ABC, Generic[SettingsT]):
 
     def predict(self, x: Tensor) -> Tensor:
         """Logits for a batch of uint8 pictures on the device."""
-        return self.engine.infer(self.predictor, ops.views(x, ops.still_plans(self.device), **self.input_format)[0])
+        return self.view_logits(x, ops.still_plans(self.device))[0]
+
+    def view_logits(self, pictures: Tensor, plans: Tensor, size: tuple[int, int] | None = None) -> Tensor:
+        """The predictor's logits for every picture under every plan: `[plans, pictures, classes]`."""
+        views = ops.views(pictures, plans, size=size, **self.input_format)
+        return self.engine.infer(self.predictor, views.flatten(0, 1)).unflatten(0, views.shape[:2])

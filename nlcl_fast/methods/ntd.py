@@ -41,7 +41,7 @@ class NTD(Method[NTDSettings]):
         super().__init__(setup, settings)
         self.optimiser = NesterovSGD(self.model, momentum=0.9, weight_decay=settings.weight_decay)
         self.optimiser.set_lr(settings.online_lr)
-        self.policy = NTDPolicy(self._view_logits, settings.mean_logits, settings.rescore)
+        self.policy = NTDPolicy(self._crop_logits, settings.mean_logits, settings.rescore)
         self._past_first_task = False
         self._graphed_rehearsal = self.engine.graphed(self._rehearse)
 
@@ -94,10 +94,7 @@ class NTD(Method[NTDSettings]):
             programs = torch.cat([programs, policy], 1)
         return ops.auto_augment(self.samples, programs, index=slots)
 
-    def _view_logits(self, pictures: Tensor) -> Tensor:
+    def _crop_logits(self, pictures: Tensor) -> Tensor:
         # A network that pools takes the crops as they are. The MLP needs them resized back.
         size = None if isinstance(self.model, MLP) else crop_size(self.height, self.width)
-        views = ops.views(
-            pictures, ops.five_crops(self.height, self.width, self.device), size=size, **self.input_format
-        )
-        return self.engine.infer(self.model, views.flatten(0, 1)).unflatten(0, views.shape[:2])
+        return self.view_logits(pictures, ops.five_crops(self.height, self.width, self.device), size)

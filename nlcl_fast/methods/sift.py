@@ -91,9 +91,8 @@ class Sift(Method[SiftSettings]):
         return memory.admit(y, -_capped_purity(fresh), columns, ties="score")
 
     def _teacher_probabilities(self, pictures: Tensor) -> Tensor:
-        views = ops.views(pictures, ops.still_plans(self.device, mirrored=self.style.mirrors), **self.input_format)
-        logits = self.engine.infer(self.teacher.model, views.flatten(0, 1))
-        return logits.softmax(1, torch.float32).unflatten(0, views.shape[:2]).mean(0)
+        logits = self.view_logits(pictures, ops.still_plans(self.device, mirrored=self.style.mirrors))
+        return logits.softmax(2, torch.float32).mean(0)
 
     def _train(self, rows: Tensor, y: Tensor, replayed: int, stream_noise: Tensor) -> None:
         """One step on two views of each arrival, and on one view of each of a class-balanced draw from memory."""

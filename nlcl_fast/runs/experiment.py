@@ -54,7 +54,7 @@ class Experiment:
                 "model": model_name,
                 "settings": self.method.settings.model_dump(),
                 "device": str(engine.device),
-                "precision": str(engine.dtype).removeprefix("torch."),
+                "precision": engine.precision,
             }
         )
 

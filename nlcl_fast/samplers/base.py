@@ -139,8 +139,9 @@ class Sampler(ABC):
     def _screen(self, y: Tensor, classes: int, device: torch.device) -> Tensor:
         """The labels as int64 on `device`. One out of range raises at once on the host, and becomes EMPTY elsewhere."""
         labels = _moved(y, device).long()
-        if tensors.on_host(y) or tensors.on_host(labels):
-            check_range("labels", y if y.is_cpu else labels, classes)
+        nearest = y if y.is_cpu else labels
+        if tensors.on_host(nearest):
+            check_range("labels", nearest, classes)
             return labels
         bad = (labels < 0) | (labels >= classes)
         self._masked = bad.sum() if self._masked is None else self._masked + bad.sum()
