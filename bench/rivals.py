@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 import torch
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, normalize
 from torchvision.transforms import v2
 
 
@@ -28,6 +28,24 @@ def evict_grouping_once(labels, scores, capacity):
         members.remove(worst)
         keep[worst] = False
     return keep
+
+
+def supcon(features, labels, temperature):
+    features = normalize(features)
+    itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
+    positive = (labels[:, None] == labels) & ~itself
+    log_probabilities = (features @ (features.T / temperature)).masked_fill(itself, -1e9).log_softmax(1)
+    return -((log_probabilities * positive).sum(1) / positive.sum(1).clamp(min=1)).mean()
+
+
+def prototype(features, prototypes, labels, temperature):
+    return cross_entropy(normalize(features) / temperature @ normalize(prototypes).T, labels)
+
+
+def queue(queries, keys, negatives, temperature):
+    queries = normalize(queries) / temperature
+    logits = torch.cat([(queries * normalize(keys)).sum(1, keepdim=True), queries @ normalize(negatives).T], 1)
+    return -logits.log_softmax(1)[:, 0].mean()
 
 
 _TO_INPUT = [v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.47] * 3, [0.25] * 3)]

@@ -36,11 +36,14 @@ T* output(const py::array& array, std::initializer_list<Index> shape) {
   return const_cast<T*>(input<T>(array, shape));
 }
 
+// The label or index of a row that takes no part.
+constexpr Index kPadding = -100;
+
 // Indices that will be used to address `limit` things.
-inline const Index* indices(const py::array& array, Index count, Index limit) {
+inline const Index* indices(const py::array& array, Index count, Index limit, bool padded = false) {
   const Index* values = input<Index>(array, {count});
-  require(std::all_of(values, values + count, [&](Index value) { return 0 <= value && value < limit; }),
-          "a label or index is out of range");
+  const auto valid = [&](Index value) { return (0 <= value && value < limit) || (padded && value == kPadding); };
+  require(std::all_of(values, values + count, valid), "a label or index is out of range");
   return values;
 }
 

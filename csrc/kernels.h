@@ -19,16 +19,23 @@ void augment(Array pictures, OptionalArray index, Array plans, OptionalArray mix
              const std::vector<float>& scale, const std::vector<float>& shift, bool channels_last, py::handle dtype,
              Array out, int threads);
 void auto_augment(Array pictures, OptionalArray index, Array programs, Array out, int threads);
+void average_soft_labels(Array table, Array index, Array logits, float momentum, Array rows, int threads);
 void balanced_evict(Array labels, Array scores, Index capacity, bool ties_by_score, Array keep, Array slots,
                     int threads);
+void contrast(Array anchors, OptionalArray labels, OptionalArray candidates, OptionalArray keys, float temperature,
+              bool with_slopes, Array statistics, Array slopes, int threads);
+void contrast_backward(Array anchors, OptionalArray labels, OptionalArray candidates, float temperature,
+                       Array statistics, Array upstream, Array gradient, int threads);
 void masked_mse(Array logits, Array labels, Array seen, Array losses, int threads);
 void mean_split(Array losses, Index lowest, Index highest, std::optional<float> threshold, Array clean,
                 Array clean_picks, Array noisy_picks, int threads);
+void queue_push(Array queue, Array queue_labels, Array pushed, Array features, Array labels, int threads);
 void sift_loss(Array logits, Array labels, Array prior, Array noise, float flatten, Array losses, int threads);
 void sift_loss_backward(Array logits, Array labels, Array prior, Array noise, float flatten, Array upstream,
                         Array gradient, int threads);
 void soft_label_loss(Array logits, Array targets, Array losses, int threads);
 void soft_label_loss_backward(Array logits, Array targets, Array upstream, Array gradient, int threads);
 void tta_loss(Array logits, Array labels, Array losses, int threads);
+void update_prototypes(Array prototypes, Array features, Array labels, Array gate, float momentum, int threads);
 
 }  // namespace nlcl

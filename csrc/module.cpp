@@ -26,14 +26,19 @@ PYBIND11_MODULE(_native, module) {
 
   module.def("augment", augment);
   module.def("auto_augment", auto_augment);
+  module.def("average_soft_labels", average_soft_labels);
   module.def("balanced_evict", balanced_evict);
+  module.def("contrast", contrast);
+  module.def("contrast_backward", contrast_backward);
   module.def("masked_mse", masked_mse);
   module.def("mean_split", mean_split);
+  module.def("queue_push", queue_push);
   module.def("sift_loss", sift_loss);
   module.def("sift_loss_backward", sift_loss_backward);
   module.def("soft_label_loss", soft_label_loss);
   module.def("soft_label_loss_backward", soft_label_loss_backward);
   module.def("tta_loss", tta_loss);
+  module.def("update_prototypes", update_prototypes);
 }
 
 }  // namespace nlcl

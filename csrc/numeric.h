@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <memory>
@@ -78,6 +79,12 @@ inline auto sum(Index count, Term term) {
   decltype(term(0)) total = 0;
   for (Index i = 0; i < count; ++i) total += term(i);
   return total;
+}
+
+// The factor that brings a vector to unit length, or zero for a vector of zeros.
+inline float unit_scale(const float* values, Index count) {
+  const float squares = sum(count, [&](Index i) { return values[i] * values[i]; });
+  return squares == 0 ? 0 : 1 / std::sqrt(squares);
 }
 
 }  // namespace nlcl

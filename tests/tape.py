@@ -47,11 +47,11 @@ class Tape(TorchDispatchMode):
 class TapeRecorder:
     """Stands in for CudaRecorder."""
 
-    def __init__(self):
-        self.replays = 0
+    def __init__(self, captures=True):
+        self.captures, self.replays = captures, 0
 
     def rehearse(self, call):
-        return call(), True
+        return call(), self.captures
 
     def capture(self, call):
         with Tape() as tape:

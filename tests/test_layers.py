@@ -5,11 +5,12 @@ import pytest
 
 import nlcl_fast
 
-DOWNWARD = ["cli", "runs", "methods", "samplers", "engine", "models", "data", "ops", "errors"]
+DOWNWARD = ["cli", "runs", "methods", "samplers", "engine", "models", "data", "losses", "ops", "errors"]
 
 
 @pytest.mark.parametrize("layer", DOWNWARD[:-1])
 def test_imports_point_down(layer):
-    source = "".join(path.read_text("utf-8") for path in Path(nlcl_fast.__file__).with_name(layer).rglob("*.py"))
+    place = Path(nlcl_fast.__file__).with_name(layer)
+    source = "".join(path.read_text("utf-8") for path in list(place.rglob("*.py")) or [place.with_suffix(".py")])
     imported = set(re.findall(r"(?:from|import) nlcl_fast\.(\w+)", source))
     assert imported <= set(DOWNWARD[DOWNWARD.index(layer) :])

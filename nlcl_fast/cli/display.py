@@ -10,6 +10,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from nlcl_fast.data.datasets import DATASETS
+from nlcl_fast.data.protocol import STREAMS
 from nlcl_fast.engine import Engine
 from nlcl_fast.methods import METHODS
 from nlcl_fast.models import MODELS
@@ -28,9 +29,10 @@ def _show(rows: dict[str, str]) -> None:
 
 def show_plan(experiment: Experiment) -> None:
     config, stream = experiment.config, experiment.stream
+    memory = f"a memory of {config.memory:,}" if config.memory else "an unbounded memory"
     Console(stderr=True, soft_wrap=True).out(
         f"{config.data}: {len(stream.rows):,} samples of {len(stream.classes)} classes. "
-        f"{config.method} with {config.model} and a memory of {config.memory:,}, "
+        f"{config.method} with {config.model} and {memory}, "
         f"on {config.device} in {config.precision}.",
         highlight=False,
     )
@@ -74,6 +76,7 @@ def show_result(result: Result) -> None:
         {
             "Accuracy": _percent(result.accuracy, "there is no test set"),
             "Memory purity": _percent(result.memory_purity, "there are no true labels") + noise,
+            "Samples stored": f"{result.samples_stored:,}",
             "Training time": f"{result.train_seconds:.1f} s",
         }
     )
@@ -95,6 +98,7 @@ def show_info() -> None:
             "reference": "live: plain PyTorch, on any device",
             **kernels,
             "data sets": ", ".join(DATASETS),
+            "named streams": ", ".join(STREAMS),
             "methods": ", ".join(METHODS),
             "models": ", ".join(MODELS),
         }

@@ -38,13 +38,17 @@ class Traits:
 
 DATASETS = {
     "digits": Traits(None, styles.DIGITS, _DIGIT_CONFUSIONS),
-    "mnist": Traits("MNIST", styles.DIGITS, _DIGIT_CONFUSIONS),
+    "mnist": Traits("MNIST", replace(styles.DIGITS, statistics=(0.1307, 0.3081)), _DIGIT_CONFUSIONS),
     # Ankle boot to sneaker, sneaker to sandal, pullover to shirt, and dress and coat to each other.
     "fashion-mnist": Traits("FashionMNIST", styles.SILHOUETTES, {9: 7, 7: 5, 2: 6, 4: 3, 3: 4}),
-    "cifar10": Traits("CIFAR10", styles.PHOTOS, {9: 1, 2: 0, 3: 5, 5: 3, 4: 7}),
+    "cifar10": Traits(
+        "CIFAR10",
+        replace(styles.PHOTOS, statistics=((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010))),
+        {9: 1, 2: 0, 3: 5, 5: 3, 4: 7},
+    ),
     "cifar100": Traits(
         "CIFAR100",
-        styles.PHOTOS,
+        replace(styles.PHOTOS, statistics=((0.507, 0.487, 0.441), (0.267, 0.256, 0.276))),
         {label: group[(at + 1) % 5] for group in _CIFAR100_SUPERCLASSES for at, label in enumerate(group)},
         _CIFAR100_SUPERCLASSES,
     ),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nlcl_fast.data.datasets import Dataset, Labels, Part
 from nlcl_fast.data.noise import noisy_labels
-from nlcl_fast.data.tasks import cut_tasks
+from nlcl_fast.data.tasks import Order, cut_tasks, random_order
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,17 @@ def generate_stream(
     seed: int,
     *,
     noise: tuple[str, float] | None = None,
-    tasks: int | None = None,
+    tasks: int | Order | None = None,
     blur: float = 0.0,
     cut_by_truth: bool = False,
 ) -> tuple[Stream, Truth]:
-    """Inject noise, then cut tasks. With neither, the stream is the training set as it is."""
+    """Inject noise, then cut tasks, given by their number or their classes. With neither, it is the training set."""
     noise_rng, task_rng = np.random.default_rng(seed).spawn(2)
     truth = dataset.train.labels
     given = noisy_labels(dataset, *noise, noise_rng) if noise else truth
     if tasks:
-        parts = cut_tasks(truth if cut_by_truth else given, len(dataset.classes), tasks, blur, task_rng)
+        order = random_order(len(dataset.classes), tasks, task_rng) if isinstance(tasks, int) else tasks
+        parts = cut_tasks(truth if cut_by_truth else given, order, blur, task_rng)
     else:
         parts = [np.arange(len(given))]
     rows = np.concatenate(parts)

@@ -4,12 +4,19 @@ from dataclasses import dataclass, replace
 
 from nlcl_fast.ops import Jitter
 
+PerChannel = float | tuple[float, ...]
+
 
 @dataclass(frozen=True)
 class Style:
-    mean: float
-    std: float
+    mean: PerChannel
+    std: PerChannel
     jitter: Jitter
+    statistics: tuple[PerChannel, PerChannel] | None = None
+    """The data set's own mean and deviation, as the papers give them."""
+
+    def standardised(self) -> "Style":
+        return replace(self, mean=self.statistics[0], std=self.statistics[1]) if self.statistics else self
 
     @property
     def mirrors(self) -> bool:

@@ -5,17 +5,23 @@ import numpy as np
 from nlcl_fast.data.datasets import Labels
 from nlcl_fast.errors import InputError
 
+Order = tuple[tuple[int, ...], ...]
+"""The classes of each task."""
 
-def cut_tasks(labels: Labels, classes: int, tasks: int, blur: float, rng: np.random.Generator) -> list[Labels]:
-    """The rows of each task, shuffled.
 
-    Each class belongs to one random task. The share `blur` of its samples is spread evenly over the other tasks, so a
-    blur of zero makes the tasks disjoint.
-    """
+def random_order(classes: int, tasks: int, rng: np.random.Generator) -> Order:
     if tasks > classes:
         raise InputError(f"{classes} classes cannot fill {tasks} tasks")
-    task_of = np.empty(len(labels), np.int64)
-    for task, own_classes in enumerate(np.array_split(rng.permutation(classes), tasks)):
+    return tuple(tuple(part) for part in np.array_split(rng.permutation(classes), tasks))
+
+
+def cut_tasks(labels: Labels, order: Order, blur: float, rng: np.random.Generator) -> list[Labels]:
+    """The rows of each task, shuffled.
+
+    The share `blur` of a class's samples is spread evenly over the other tasks, so a blur of zero makes them disjoint.
+    """
+    tasks, task_of = len(order), np.empty(len(labels), np.int64)
+    for task, own_classes in enumerate(order):
         others = np.delete(np.arange(tasks), task) if tasks > 1 else [task]
         for label in own_classes:
             members = rng.permutation(np.flatnonzero(labels == label))

@@ -5,6 +5,6 @@ from nlcl_fast.engine.graph import Graphed
 from nlcl_fast.engine.modes import evaluating
 from nlcl_fast.engine.muon import Muon, split_hidden
 from nlcl_fast.engine.runtime import Engine
-from nlcl_fast.engine.sgd import NesterovSGD
+from nlcl_fast.engine.sgd import SGD, cosine
 
-__all__ = ["Engine", "Graphed", "MovingAverage", "Muon", "NesterovSGD", "evaluating", "split_hidden"]
+__all__ = ["SGD", "Engine", "Graphed", "MovingAverage", "Muon", "cosine", "evaluating", "split_hidden"]

@@ -26,5 +26,9 @@ class MovingAverage:
         self._student, self._average = _flatten(student), _flatten(self.model)
 
     @torch.no_grad()
-    def update(self, rate: Tensor) -> None:
+    def update(self, rate: Tensor | float) -> None:
         self._average.lerp_(self._student, rate)
+
+    def restart(self) -> None:
+        """Become a copy of the student."""
+        self._average.copy_(self._student)

@@ -64,6 +64,10 @@ class Graphed(Generic[Result]):
 
     def __init__(self, step: Callable[..., Result], recorder: Recorder) -> None:
         self._step, self._recorder = step, recorder
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop the graphs, because tensors that they use have moved."""
         self._rehearsals: Counter[Hashable] = Counter()
         self._capturable: dict[Hashable, bool] = {}
         self._graphs: dict[Hashable, tuple[list[Any], Result, Callable[[], None]]] = {}

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from nlcl_fast.engine.graph import CudaRecorder, Graphed, Recorder, Result
 from nlcl_fast.engine.modes import evaluating
+from nlcl_fast.engine.padding import RealRowStatistics
 from nlcl_fast.errors import InputError
+from nlcl_fast.ops import PADDING
 
 Precision = Literal["auto", "bfloat16", "float32"]
 
@@ -42,8 +44,10 @@ class Engine:
         self.device = _find_device(device)
         half = _has_fast_bfloat16(self.device) if precision == "auto" else precision == "bfloat16"
         self.dtype = torch.bfloat16 if half else torch.float32
+        self.seed = seed
         self.generator = torch.Generator(self.device).manual_seed(seed)
         self.recorder: Recorder | None = CudaRecorder(self.device, self.generator) if self._on_gpu else None
+        self._graphed: list[Graphed[Any]] = []
 
     @property
     def precision(self) -> str:
@@ -66,17 +70,32 @@ class Engine:
 
     def graphed(self, step: Callable[..., Result]) -> Callable[..., Result]:
         """`step`, as one CUDA graph where there is a GPU. See `Graphed` for what it must promise."""
-        return Graphed(step, self.recorder) if self.recorder else step
+        if self.recorder is None:
+            return step
+        self._graphed.append(Graphed(step, self.recorder))
+        return self._graphed[-1]
 
-    def forward(self, model: nn.Module, inputs: Tensor) -> Tensor:
+    def forget_graphs(self) -> None:
+        for step in self._graphed:
+            step.forget()
+
+    def pad(self, size: int, *indices: Tensor) -> tuple[*tuple[Tensor, ...], bool]:
+        """Where graphs need fixed shapes, fill each index to `size` with PADDING. Also say whether any was short."""
+        if self.recorder is None or all(len(index) == size for index in indices):
+            return *indices, False
+        return *[nn.functional.pad(index, (0, size - len(index)), value=PADDING) for index in indices], True
+
+    def forward(self, model: nn.Module, inputs: Tensor, real: Tensor | None = None) -> Any:
+        """The model's output. Rows that are not `real` stay out of BatchNorm's statistics."""
         # A graph must cast the weights afresh on every replay, so the casts are not cached.
         autocast = torch.autocast(self.device.type, torch.bfloat16, self.dtype is torch.bfloat16, cache_enabled=False)
         # One sample has no batch statistics, so it uses the running ones.
-        with autocast, evaluating(model) if inputs.shape[0] == 1 else nullcontext():
+        mode = evaluating(model) if inputs.shape[0] <= 1 else nullcontext() if real is None else RealRowStatistics(real)
+        with autocast, mode:
             return model(inputs)
 
-    def infer(self, model: nn.Module, inputs: Tensor) -> Tensor:
-        """Logits in evaluation mode, without gradients."""
+    def infer(self, model: nn.Module, inputs: Tensor) -> Any:
+        """The model's output in evaluation mode, without gradients."""
         with torch.no_grad(), evaluating(model):
             return self.forward(model, inputs)
 

@@ -1,15 +1,23 @@
 """SGD that a captured step can be steered with."""
 
+import math
+
 import torch
 from torch import nn
 
 
-class NesterovSGD(torch.optim.SGD):
+class SGD(torch.optim.SGD):
     """Its learning rate and momentum stay in the same memory, so one graph serves a whole schedule."""
 
-    def __init__(self, model: nn.Module, momentum: float, weight_decay: float) -> None:
-        self._lr = torch.zeros((), device=next(model.parameters()).device)
-        super().__init__(model.parameters(), self._lr, momentum, weight_decay=weight_decay, nesterov=True, fused=True)
+    def __init__(
+        self, model: nn.Module, lr: float, momentum: float, weight_decay: float, nesterov: bool = False
+    ) -> None:
+        parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self._lr = torch.full((), lr, device=parameters[0].device)
+        super().__init__(parameters, self._lr, momentum, weight_decay=weight_decay, nesterov=nesterov, fused=True)
+        # The fused step cannot start some parameters' momentum later than others'.
+        for parameter in parameters if momentum else ():
+            self.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
     def set_lr(self, lr: float) -> None:
         self._lr.fill_(lr)
@@ -17,3 +25,8 @@ class NesterovSGD(torch.optim.SGD):
     def forget_momentum(self) -> None:
         for state in self.state.values():
             state["momentum_buffer"].zero_()
+
+
+def cosine(progress: float, first: float, last: float) -> float:
+    """From `first` to `last`, as `progress` goes from 0 to 1."""
+    return last + (first - last) * (1 + math.cos(math.pi * progress)) / 2

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nlcl_fast import ops
 from nlcl_fast.engine import MovingAverage, Muon, split_hidden
-from nlcl_fast.methods.base import MAX_BATCH, Method, Settings, Setup
+from nlcl_fast.methods.base import MAX_BATCH, Settings, Setup, Stepwise
 
 PURITY_CAP = 0.9
 """Above this a sample is clean enough, and recency decides. Keeping only the easiest samples costs accuracy."""
@@ -29,7 +29,7 @@ class SiftSettings(Settings, frozen=True):
     noise_floor: bool = True
 
 
-class Sift(Method[SiftSettings]):
+class Sift(Stepwise[SiftSettings]):
     settings_type = SiftSettings
 
     def __init__(self, setup: Setup, settings: SiftSettings) -> None:
@@ -41,7 +41,6 @@ class Sift(Method[SiftSettings]):
             Muon(hidden, settings.lr, settings.weight_decay, self.engine.dtype),
             self.engine.adam(others, settings.adam_lr),
         )
-        self.jitter = self.style.jitter.weakened(settings.strength)
 
         # With fewer than five classes, 0.6 would be too close to chance.
         self.trust = settings.trust or max(0.6, (1 + 1 / self.classes) / 2)
@@ -52,7 +51,7 @@ class Sift(Method[SiftSettings]):
 
         self.noise_rows = self.memory.add_column("noise_rows", (self.classes,), torch.float32)
         self.evidence = self.memory.add_column("evidence", (2,), torch.float32)
-        reviews = min(setup.capacity, max(16, min(setup.capacity // 64, 64)))
+        reviews = min(self.memory.capacity, max(16, min(self.memory.capacity // 64, 64)))
         self._review_offsets = torch.arange(reviews, device=self.device)
 
     def step_arguments(self, arriving: int) -> tuple[int]:
@@ -91,7 +90,7 @@ class Sift(Method[SiftSettings]):
         return memory.admit(y, -_capped_purity(fresh), columns, ties="score")
 
     def _teacher_probabilities(self, pictures: Tensor) -> Tensor:
-        logits = self.view_logits(pictures, ops.still_plans(self.device, mirrored=self.style.mirrors))
+        logits = self.view_logits(self.views.mirrored_inputs(pictures))
         return logits.softmax(2, torch.float32).mean(0)
 
     def _train(self, rows: Tensor, y: Tensor, replayed: int, stream_noise: Tensor) -> None:
@@ -100,8 +99,7 @@ class Sift(Method[SiftSettings]):
         class_sizes = self.memory.class_sizes(self.classes)
         slots = self.memory.draw(replayed, generator, rarity=class_sizes[self.memory.labels.clamp(min=0)])
         index = torch.cat([rows, rows, slots])
-        plans = self.jitter.draw(len(index), self.device, aspect=self.width / self.height, generator=generator)
-        logits = self.engine.forward(self.model, ops.augment(self.samples, plans, index=index, **self.input_format))
+        logits = self.engine.forward(self.model, self.views.jittered_inputs(self.samples, index, settings.strength))
 
         remembered = class_sizes.sign()
         prior = self.prior.lerp(remembered / remembered.sum(), settings.prior_mix) + 1e-4

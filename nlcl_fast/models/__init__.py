@@ -25,6 +25,7 @@ MODELS: dict[str, Callable[[Shape, int], nn.Module]] = {
     "mlp": MLP,
     **{name: partial(resnet, *sizes) for name, sizes in _RESNETS.items()},
     **{f"{name}-ntd": partial(resnet, *sizes, ntd=True) for name, sizes in _RESNETS.items()},
+    "preact-resnet18": partial(resnet, *_RESNETS["resnet18"], preact=True),
 }
 
 

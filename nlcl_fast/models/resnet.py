@@ -23,8 +23,30 @@ class Block(nn.Module):
         return self.finish(self.body(features) + self.shortcut(features))
 
 
+class PreActivationBlock(nn.Module):
+    """BatchNorm and ReLU come before each convolution, and nothing follows the sum."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.activate = nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU(inplace=True))
+        self.body = nn.Sequential(
+            conv_norm(inputs, outputs, 3, stride), nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        )
+        self.shortcut = None if stride == 1 and inputs == outputs else nn.Conv2d(inputs, outputs, 1, stride, bias=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        activated = self.activate(features)
+        return self.body(activated) + (features if self.shortcut is None else self.shortcut(activated))
+
+
 def resnet(
-    depths: tuple[int, ...], width: int, shape: tuple[int, int, int], classes: int, *, ntd: bool = False
+    depths: tuple[int, ...],
+    width: int,
+    shape: tuple[int, int, int],
+    classes: int,
+    *,
+    ntd: bool = False,
+    preact: bool = False,
 ) -> nn.Sequential:
     """Stages of `depths` blocks, doubling from `width` channels. NTD's variant also normalises its logits."""
     channels, eps = shape[0], 1e-6 if ntd else 1e-5
@@ -37,7 +59,10 @@ def resnet(
     inputs = width
     for stage, depth in enumerate(depths):
         for position in range(depth):
-            layers.append(Block(inputs, width << stage, 2 if stage and not position else 1, eps, ntd))
+            sizes = inputs, width << stage, 2 if stage and not position else 1
+            layers.append(PreActivationBlock(*sizes) if preact else Block(*sizes, eps, ntd))
             inputs = width << stage
+    if preact:
+        layers += [nn.BatchNorm2d(inputs), nn.ReLU(inplace=True)]
     layers += [GlobalMean(), nn.Linear(inputs, classes, bias=not ntd)]
     return nn.Sequential(*layers, *[nn.BatchNorm1d(classes, eps)] * ntd)

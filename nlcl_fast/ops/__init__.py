@@ -5,21 +5,28 @@ from nlcl_fast.ops.augment.mixing import draw_cutmix, mix_targets, mixup
 from nlcl_fast.ops.augment.plans import Jitter, five_crops, still_plans
 from nlcl_fast.ops.auto_augment import auto_augment
 from nlcl_fast.ops.auto_augment.policy import draw_cifar10_policy, draw_crops
+from nlcl_fast.ops.average_soft_labels import average_soft_labels
 from nlcl_fast.ops.backends import Backend, backend_status
 from nlcl_fast.ops.balanced_evict import balanced_admit, balanced_evict
+from nlcl_fast.ops.contrast import prototype_loss, queue_loss, supcon_loss
 from nlcl_fast.ops.masked_mse import masked_mse
 from nlcl_fast.ops.mean_split import Split, mean_split
+from nlcl_fast.ops.queue_push import queue_push
 from nlcl_fast.ops.sift_loss import sift_loss
 from nlcl_fast.ops.sift_loss.noise import noise_matrix, noise_rows
 from nlcl_fast.ops.soft_label_loss import soft_label_loss
+from nlcl_fast.ops.tensors import PADDING
 from nlcl_fast.ops.tta_loss import tta_loss
+from nlcl_fast.ops.update_prototypes import update_prototypes
 
 __all__ = [
+    "PADDING",
     "Backend",
     "Jitter",
     "Split",
     "augment",
     "auto_augment",
+    "average_soft_labels",
     "backend_status",
     "balanced_admit",
     "balanced_evict",
@@ -33,9 +40,14 @@ __all__ = [
     "mixup",
     "noise_matrix",
     "noise_rows",
+    "prototype_loss",
+    "queue_loss",
+    "queue_push",
     "sift_loss",
     "soft_label_loss",
     "still_plans",
+    "supcon_loss",
     "tta_loss",
+    "update_prototypes",
     "views",
 ]

@@ -5,12 +5,13 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from nlcl_fast.ops.tensors import on_host
+from nlcl_fast.ops.tensors import PADDING, on_host
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 MAX_CHANNELS = 4
 MAX_SIDE = 4096
+MAX_WIDTH = 16_384
 
 
 def check(name: str, tensor: Tensor, dtypes: tuple[torch.dtype, ...], *shape: int | str) -> None:
@@ -35,6 +36,22 @@ def check_logits(logits: Tensor, *leading: int | str) -> None:
         raise ValueError("logits must have at least one class")
 
 
+def check_features(name: str, features: Tensor, rows: int | str = "rows", width: int | str = "width") -> None:
+    check(name, features, FLOATS, rows, width)
+    if not 0 < features.shape[1] <= MAX_WIDTH:
+        raise ValueError(f"{name} must be 1 to {MAX_WIDTH:,} wide, not {features.shape[1]:,}")
+
+
+def check_updatable(name: str, state: Tensor) -> None:
+    if not state.is_contiguous():
+        raise ValueError(f"{name} must be contiguous, since it is updated in place")
+
+
+def check_share(name: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{name} must lie between 0 and 1, not {value!r}")
+
+
 def check_pictures(pictures: Tensor, dtypes: tuple[torch.dtype, ...]) -> None:
     check("pictures", pictures, dtypes, "pictures", "channels", "height", "width")
     _, channels, height, width = pictures.shape
@@ -57,11 +74,13 @@ def check_range(name: str, values: Tensor, limit: int) -> None:
             )
 
 
-def checked_indices(name: str, values: Tensor, count: int | str, limit: int) -> Tensor:
-    """Labels or indices into `limit` things, as int64."""
+def checked_indices(name: str, values: Tensor, count: int | str, limit: int, *, padded: bool = False) -> Tensor:
+    """Labels or indices into `limit` things, as int64. With `padded`, some may be PADDING."""
     check(name, values, INTEGERS, count)
-    check_range(name, values, limit)
-    return values.long()
+    values = values.long()
+    if on_host(values):
+        check_range(name, values[values != PADDING] if padded else values, limit)
+    return values
 
 
 def check_count(name: str, value: int, least: int = 0) -> None:

@@ -1,6 +1,6 @@
 """The one dispatcher: sends a call to an op's reference or kernels, and tells PyTorch about them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from importlib import import_module
 from typing import Any
@@ -12,6 +12,7 @@ from nlcl_fast.ops.backends import resolve
 from nlcl_fast.ops.tensors import tracing
 
 _LIBRARY = torch.library.Library("nlcl_fast", "DEF")
+_ANY_ROWS = 2**31 - 1
 
 
 def _as_array(tensor: Tensor) -> Any:
@@ -23,11 +24,13 @@ def _as_array(tensor: Tensor) -> Any:
 class Kernel:
     """A Triton launcher and a C++ function, both called `name`, that fill the same outputs from the same arguments.
 
-    The launcher is in the `kernel` module of `package`. `allocate` makes the outputs, for tracers too.
+    The launcher is in the `kernel` module of `package`. `allocate` makes the outputs, for tracers too. Arguments that
+    the schema marks with "!" are changed in place, and must be contiguous.
     """
 
     def __init__(self, package: str, name: str, arguments: str, returns: str, allocate: Callable[..., Any]) -> None:
         self._package, self._name, self._allocate = package, name, allocate
+        self._changed = [position for position, argument in enumerate(arguments.split(",")) if "!" in argument]
         _LIBRARY.define(f"{name}({arguments}, str backend) -> {returns}", tags=(torch.Tag.pt2_compliant_tag,))
         _LIBRARY.impl(name, lambda *args: self._run(args[:-1], args[-1]), "CompositeExplicitAutograd")
         torch.library.register_fake(f"nlcl_fast::{name}", lambda *args: allocate(*args[:-1]), lib=_LIBRARY)
@@ -47,13 +50,46 @@ class Kernel:
 
     def _run(self, args: tuple[Any, ...], backend: str) -> Any:
         result = self._allocate(*args)
-        outputs = result if isinstance(result, tuple) else (result,)
+        outputs = (result,) if isinstance(result, Tensor) else result or ()
+        for position in self._changed:
+            torch.autograd.graph.increment_version(args[position])
         if backend == "triton":
             self._triton(*args, *outputs)
         else:
             arrays = [_as_array(arg.contiguous()) if isinstance(arg, Tensor) else arg for arg in args]
             self._cpp(*arrays, *map(_as_array, outputs), torch.get_num_threads())
         return result
+
+
+def choose_backend(args: tuple[Any, ...], backend: str, triton_rows: int = _ANY_ROWS) -> tuple[str, bool]:
+    """The backend that will run these arguments, and whether a gradient will be asked of it."""
+    first = args[0]
+    device, on_cpu, obstacle, differentiable = first.device, first.is_cpu, None, False
+    for arg in args:
+        if isinstance(arg, Tensor):
+            if arg.device != device:
+                raise ValueError(f"all tensors must be on one device, but found {device} and {arg.device}")
+            if arg.dtype is torch.float64:
+                obstacle = "float64"
+            differentiable |= arg.requires_grad
+    if (not on_cpu or backend == "triton") and first.shape[0] > triton_rows:
+        obstacle = f"more than {triton_rows} rows"
+    if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():  # type: ignore[attr-defined]
+        obstacle = "tensors under torch.jit.trace or torch.func"
+    return resolve(backend, "cpu" if on_cpu else device.type, obstacle), differentiable and torch.is_grad_enabled()
+
+
+def reference_gradients(
+    reference: Callable[..., Tensor], args: Sequence[Any], wanted: list[int], upstream: Tensor
+) -> dict[int, Tensor]:
+    """The gradients of the arguments at the `wanted` positions. They can be differentiated again."""
+
+    def of_wanted(*inputs: Tensor) -> Tensor:
+        replaced = dict(zip(wanted, inputs, strict=True))
+        return reference(*[replaced.get(position, arg) for position, arg in enumerate(args)])
+
+    pull_back = torch.func.vjp(of_wanted, *[args[position] for position in wanted])[1]
+    return dict(zip(wanted, pull_back(upstream), strict=True))
 
 
 class Op:
@@ -79,7 +115,7 @@ class Op:
         *,
         returns: str = "Tensor",
         fused_backward: bool = False,
-        triton_rows: int = 2**31 - 1,
+        triton_rows: int = _ANY_ROWS,
     ) -> None:
         self.reference, self._triton_rows = reference, triton_rows
         name = reference.__name__
@@ -91,30 +127,20 @@ class Op:
         )
 
     def __call__(self, *args: Any, backend: str) -> Any:
-        first = args[0]
-        device, on_cpu, obstacle, differentiable = first.device, first.is_cpu, None, False
-        for arg in args:
-            if isinstance(arg, Tensor):
-                if arg.device != device:
-                    raise ValueError(f"all tensors must be on one device, but found {device} and {arg.device}")
-                if arg.dtype is torch.float64:
-                    obstacle = "float64"
-                differentiable |= arg.requires_grad
-        if (not on_cpu or backend == "triton") and first.shape[0] > self._triton_rows:
-            obstacle = f"more than {self._triton_rows} rows"
-        if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():  # type: ignore[attr-defined]
-            obstacle = "tensors under torch.jit.trace or torch.func"
-
-        backend = resolve(backend, "cpu" if on_cpu else device.type, obstacle)
+        backend, differentiable = choose_backend(args, backend, self._triton_rows)
         if backend == "reference":
             return self.reference(*args)
-        if differentiable and torch.is_grad_enabled():
+        if differentiable:
             return _Differentiated.apply(self, backend, *args)
         return self.forward(args, backend)
 
 
 def _allocate_gradient(first: Tensor, *_: Any) -> Tensor:
     return first.new_empty(first.shape)
+
+
+def allocate_nothing(*_: Any) -> None:
+    """For an op that only changes its arguments."""
 
 
 def allocate_losses(_logits: Tensor, labels: Tensor, *_: Any) -> Tensor:
@@ -136,15 +162,9 @@ class _Differentiated(torch.autograd.Function):
             value if saved is None else saved for saved, value in zip(ctx.saved_tensors, ctx.constants, strict=True)
         ]
         wanted = [position for position, needed in enumerate(ctx.needs_input_grad[2:]) if needed]
-
-        def reference(*inputs: Tensor) -> Tensor:
-            replaced = dict(zip(wanted, inputs, strict=True))
-            return ctx.op.reference(*[replaced.get(position, arg) for position, arg in enumerate(args)])
-
         # Gradients are enabled here only when this one will itself be differentiated.
         if ctx.op.backward is not None and wanted == [0] and not torch.is_grad_enabled():
             gradients = {0: ctx.op.backward((*args, upstream), ctx.backend)}
         else:
-            pull_back = torch.func.vjp(reference, *[args[position] for position in wanted])[1]
-            gradients = dict(zip(wanted, pull_back(upstream), strict=True))
+            gradients = reference_gradients(ctx.op.reference, args, wanted, upstream)
         return None, None, *[gradients.get(position) for position in range(len(args))]

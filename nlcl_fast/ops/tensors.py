@@ -9,6 +9,9 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 Reduction = Literal["mean", "sum", "none"]
 
+PADDING = -100
+"""The label or index of a row that takes no part, as in PyTorch's losses."""
+
 
 def tracing() -> bool:
     """Whether calls are being recorded rather than run, so that tensors have no values to read."""
@@ -37,6 +40,13 @@ def widen(tensor: Tensor) -> Tensor:
     return tensor if tensor.dtype is torch.float64 else tensor.float()
 
 
+def unit(rows: Tensor) -> Tensor:
+    """Each row at unit length, widened. A row of zeros stays so, and has no gradient."""
+    rows = widen(rows)
+    squares = rows.square().sum(-1, keepdim=True)
+    return rows * (torch.where(squares == 0, 1, squares).rsqrt() * (squares != 0))
+
+
 def at_labels(values: Tensor, labels: Tensor) -> Tensor:
     """`values[..., i, labels[i]]` for each i. A label out of range gives NaN."""
     safe = labels.clamp(0, values.shape[-1] - 1)
@@ -44,10 +54,19 @@ def at_labels(values: Tensor, labels: Tensor) -> Tensor:
     return picked + torch.where(safe == labels, 0, torch.nan)
 
 
-def reduce(losses: Tensor, reduction: Reduction) -> Tensor:
-    """As PyTorch's losses reduce, except that the mean of no rows is zero."""
+def check_reduction(reduction: Reduction) -> None:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"unknown reduction {reduction!r}; choose mean, sum or none")
+
+
+def reduce(losses: Tensor, reduction: Reduction, counted: Tensor | None = None) -> Tensor:
+    """As PyTorch's losses reduce, except that the mean of no rows is zero.
+
+    With `counted`, the mean is over the rows that it marks. The others' losses must be zero.
+    """
+    check_reduction(reduction)
     if reduction == "none":
         return losses
-    if reduction not in ("mean", "sum"):
-        raise ValueError(f"unknown reduction {reduction!r}; choose mean, sum or none")
-    return losses.mean() if reduction == "mean" and losses.shape[0] else losses.sum()
+    if reduction == "sum" or not losses.shape[0]:
+        return losses.sum()
+    return losses.mean() if counted is None else losses.sum() / counted.sum().clamp(min=1)

@@ -1,4 +1,4 @@
-"""What the Triton kernels share: launching, tiling rows, the softmax, and the order of floats."""
+"""What the Triton kernels share: launching, tiling rows, the softmax, unit rows, and the order of floats."""
 
 from typing import Any
 
@@ -6,8 +6,13 @@ import torch
 import triton
 import triton.language as tl
 
+from nlcl_fast.ops import tensors
+
 _TILE_ELEMENTS = 4096
-_PROGRAMS_TO_FILL_A_GPU = 256
+PROGRAMS_TO_FILL_A_GPU = 256
+PADDING = tl.constexpr(tensors.PADDING)
+LOWEST = tl.constexpr(-3.4028234e38)
+"""Where a running maximum starts. From -inf, a block of masked values would give NaN."""
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
@@ -24,7 +29,7 @@ def next_power_of_2(value: int) -> int:
 def launch_rows(kernel: Any, rows: int, classes: int, *args: Any) -> None:
     """Launch a row-wise kernel, which takes `rows, classes, ROWS, BLOCK` last. Short rows share a program."""
     block = min(next_power_of_2(classes), _TILE_ELEMENTS)
-    together = next_power_of_2(min(_TILE_ELEMENTS // block, max(rows // _PROGRAMS_TO_FILL_A_GPU, 128 // block)))
+    together = next_power_of_2(min(_TILE_ELEMENTS // block, max(rows // PROGRAMS_TO_FILL_A_GPU, 128 // block)))
     warps = min(max(together * block // 512, 1), 8)
     launch(kernel, (-(-rows // together),), *args, rows, classes, ROWS=together, BLOCK=block, num_warps=warps)
 
@@ -49,8 +54,7 @@ def softmax_statistics(
     starts: tl.tensor, stride: tl.tensor, classes: tl.tensor, BLOCK: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     """Each row's maximum, and its sum of exp(logit - maximum), in one pass."""
-    # The lowest float rather than -inf, so that a block of masked logits gives no NaN.
-    top = tl.full(starts.shape, -3.4028234e38, tl.float32)
+    top = tl.full(starts.shape, LOWEST, tl.float32)
     total = tl.zeros(starts.shape, tl.float32)
     for first in range(0, classes, BLOCK):
         logits = load_tile(starts, stride, first + tl.arange(0, BLOCK), classes, float("-inf"))
@@ -65,6 +69,23 @@ def load_at_labels(starts: tl.tensor, stride: tl.tensor, labels: tl.tensor, clas
     """Each row's value at its label, in float32. A label out of range gives NaN."""
     valid = (labels >= 0) & (labels < classes)
     return tl.where(valid, tl.load(starts + labels * stride, mask=valid, other=0).to(tl.float32), float("nan"))
+
+
+@triton.jit
+def to_unit(values: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """A vector at unit length, and the factor that made it so. Both are zero for a vector of zeros."""
+    squares = tl.sum(values * values)
+    scale = tl.where(squares == 0, 0.0, tl.rsqrt(tl.where(squares == 0, 1.0, squares)))
+    return values * scale, scale
+
+
+@triton.jit
+def load_unit(
+    start: tl.tensor, stride: tl.tensor, width: tl.tensor, WIDTH: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """`to_unit` of the row that begins at `start`, in float32."""
+    columns = tl.arange(0, WIDTH)
+    return to_unit(tl.load(start + columns.to(tl.int64) * stride, mask=columns < width, other=0).to(tl.float32))
 
 
 NAN_KEY = tl.constexpr(0x7FFFFFFF)

@@ -1,6 +1,7 @@
 """Turns a configuration into a stream and a learner, and runs one on the other."""
 
 from nlcl_fast.data.datasets import Dataset, load_dataset
+from nlcl_fast.data.protocol import published_order
 from nlcl_fast.data.stream import Stream, Truth, generate_stream
 from nlcl_fast.data.task_lists import read_task_lists
 from nlcl_fast.engine import Engine
@@ -15,14 +16,16 @@ from nlcl_fast.runs.meter import Meter
 from nlcl_fast.runs.results import Result, versions
 
 
-def _make_stream(dataset: Dataset, config: RunConfig) -> tuple[Stream, Truth]:
+def make_stream(dataset: Dataset, config: RunConfig) -> tuple[Stream, Truth]:
     if config.task_lists:
         return read_task_lists(dataset, config.task_lists, config.seed)
+    noise = parse_noise(config.noise or "none")
+    published = config.order == "published"
     return generate_stream(
         dataset.holding_out(config.holdout) if config.holdout else dataset,
         config.seed,
-        noise=parse_noise(config.noise or "none"),
-        tasks=config.tasks,
+        noise=noise,
+        tasks=published_order(dataset.name, noise[0] if noise else "sym") if published else config.tasks,
         blur=parse_blur(config.split or "disjoint"),
         cut_by_truth=config.cut_by == "true",
     )
@@ -38,7 +41,7 @@ class Experiment:
         model_name = config.model or (method_type.gpu_model if engine.device.type == "cuda" else "compact")
 
         dataset = load_dataset(config.data, config.root, config.download)
-        self.stream, self._truth = _make_stream(dataset, config)
+        self.stream, self._truth = make_stream(dataset, config)
         classes = len(self.stream.classes)
         if classes < 2:
             raise InputError(f"a stream needs at least two classes, but this one has {classes}")
@@ -46,7 +49,7 @@ class Experiment:
         _, channels, height, width = self.stream.pictures.shape
         shape = channels, height, width
         model = build_model(model_name, shape, classes, config.seed)
-        capacity = min(config.memory, len(self.stream.rows))
+        capacity = config.memory and min(config.memory, len(self.stream.rows))
         self.method = method_type(Setup(engine, model, shape, classes, capacity, dataset.traits.style), settings)
         self.config = config.model_copy(
             update={
@@ -67,7 +70,7 @@ class Experiment:
             label_noise=None if truth.labels is None else 100 * (truth.labels != self.stream.labels).mean(),
             classes=list(self.stream.classes),
             samples_seen=method.offered,
-            samples_stored=method.held,
+            samples_stored=method.stored,
             train_seconds=sum(meter.seconds.values()),
             train_seconds_by_stage=meter.seconds,
             peak_memory_mib=max(meter.peak_mib.values()),

@@ -22,7 +22,8 @@ def accuracy(method: Method[Any], truth: Truth) -> float | None:
 
 def memory_purity(method: Method[Any], truth: Truth) -> float | None:
     """The share of the memory whose labels are right."""
-    if truth.labels is None:
+    if truth.labels is None or not method.memory.count():
         return None
-    labels, positions = (column[: method.held].cpu().numpy() for column in (method.memory.labels, method.positions))
+    held = method.memory.count()
+    labels, positions = (column[:held].cpu().numpy() for column in (method.memory.labels, method.positions))
     return 100 * float((labels == truth.labels[positions]).mean())

@@ -1,22 +1,16 @@
 """Noisy Test Debiasing: keep, of each class, the samples whose loss over several views is lowest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
 
 import torch
 from torch import Tensor, nn
 
 from nlcl_fast import ops
-from nlcl_fast.engine import Graphed, evaluating
-from nlcl_fast.engine.graph import CudaRecorder
 from nlcl_fast.ops.checks import MAX_CHANNELS
-from nlcl_fast.samplers.base import Sampler
+from nlcl_fast.samplers.base import Sampler, check_capacity
+from nlcl_fast.samplers.scoring import SCORED_AT_ONCE, Scorer, Transform, Views, in_parts
 from nlcl_fast.samplers.store import SlotStore
-
-Transform = Callable[[Tensor], Tensor]
-
-_SCORED_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -28,12 +22,6 @@ class NTDPolicy:
     mean_logits: bool
     rescore: bool
 
-    def logits(self, samples: Tensor) -> Tensor:
-        """`view_logits` a few samples at a time, so that peak memory does not follow the batch or the capacity."""
-        if len(samples) <= _SCORED_AT_ONCE:
-            return self.view_logits(samples)
-        return torch.cat([self.view_logits(part).clone() for part in samples.split(_SCORED_AT_ONCE)], 1)
-
     def score(self, logits: Tensor, labels: Tensor) -> Tensor:
         logits = logits.float().mean(0, keepdim=True) if self.mean_logits else logits
         return ops.tta_loss(logits, labels.clamp(min=0)).float()
@@ -44,8 +32,8 @@ class NTDPolicy:
         return min(offered, capacity) if evicts and (self.rescore or offered <= capacity) else 0
 
     def refresh(self, store: SlotStore, slots: int) -> None:
-        for first in range(0, slots, _SCORED_AT_ONCE):
-            part = slice(first, min(first + _SCORED_AT_ONCE, slots))
+        for first in range(0, slots, SCORED_AT_ONCE):
+            part = slice(first, min(first + SCORED_AT_ONCE, slots))
             store.scores[part] = self.score(self.view_logits(store.columns["samples"][part]), store.labels[part])
 
 
@@ -88,47 +76,25 @@ class NTDSampler(Sampler):
         capacity: int = 500,
         *,
         transform: Transform | None = None,
-        views: Callable[[Tensor], Tensor | Sequence[Tensor]] | Sequence[Transform] | None = None,
+        views: Views | None = None,
         mean_logits: bool = False,
         rescore: bool = False,
         graph: bool = False,
         device: torch.device | str | None = None,
         seed: int | None = None,
     ) -> None:
-        if not isinstance(model, nn.Module):
-            raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-        super().__init__(capacity, device, seed)
-        self.model, self._transform, self._views = model, transform, default_views if views is None else views
-        view_logits: Callable[[Tensor], Tensor] = self._view_logits
-        if graph and (where := self._device or self._default_device(torch.empty(0))).type == "cuda":
-            view_logits = Graphed(view_logits, CudaRecorder(where))
-        self._policy = NTDPolicy(view_logits, mean_logits, rescore)
+        super().__init__(check_capacity(capacity), device, seed)
+        self.model = model
+        self._scorer = Scorer(model, transform, default_views if views is None else views, graph)
+        self._policy = NTDPolicy(self._scorer, mean_logits, rescore)
 
     def _default_device(self, x: Tensor) -> torch.device:
-        return next(chain(self.model.parameters(), self.model.buffers()), x).device
+        return self._scorer.device(x)
 
-    def _view_logits(self, samples: Tensor) -> Tensor:
-        # The copy protects stored samples from a transform, view or model that works in place.
-        inputs = samples.to(self._default_device(samples), copy=True)
-        inputs = self._transform(inputs) if self._transform else inputs
-        made = self._views(inputs) if callable(self._views) else [view(inputs) for view in self._views]
-        views = made if isinstance(made, Tensor) else torch.stack(list(made))
-        if views.dim() < 2 or views.shape[1] != len(samples):
-            raise ValueError(f"views must give [views, {len(samples)}, ...] for this batch, not {list(views.shape)}")
-
-        # The caller's autocast still applies. Casts cached here would have no gradient when training reused them.
-        kind = views.device.type
-        autocast = torch.autocast(kind, enabled=torch.is_autocast_enabled(kind), cache_enabled=False)
-        with evaluating(self.model), autocast:
-            logits = self.model(views.flatten(0, 1))
-        if not isinstance(logits, Tensor) or logits.shape[:-1] != (views.shape[0] * views.shape[1],):
-            found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-            raise ValueError(f"the model must return logits of shape [batch, classes], not {found}")
-        return logits.unflatten(0, views.shape[:2]).to(samples.device)
-
-    def _admit(self, store: SlotStore, x: Tensor, y: Tensor) -> None:
-        logits = self._policy.logits(x)
+    def _admit(self, store: SlotStore, x: Tensor, y: Tensor) -> int:
+        logits = in_parts(self._scorer, x)
         labels = self._screen(y, logits.shape[2], store.device)
         scores = self._policy.score(logits, labels)
-        self._policy.refresh(store, self._policy.stale(self._offered, len(x), self.capacity))
+        self._policy.refresh(store, self._policy.stale(self._offered, len(x), store.capacity))
         store.admit(labels, scores, {"samples": x})
+        return len(x)

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from nlcl_fast.samplers.base import ANY_LABEL, Sampler
+from nlcl_fast.samplers.base import ANY_LABEL, Sampler, check_capacity
 from nlcl_fast.samplers.store import SlotStore
 
 
@@ -23,10 +23,11 @@ class ReservoirSampler(Sampler):
         device: torch.device | str | None = None,
         seed: int | None = None,
     ) -> None:
-        super().__init__(capacity, device, seed)
+        super().__init__(check_capacity(capacity), device, seed)
         self._balanced = balanced
 
-    def _admit(self, store: SlotStore, x: Tensor, y: Tensor) -> None:
+    def _admit(self, store: SlotStore, x: Tensor, y: Tensor) -> int:
         labels = self._screen(y, ANY_LABEL, store.device)
         scores = torch.rand(len(x), dtype=torch.float32, device=store.device, generator=self._generator(store.device))
         store.admit(labels, scores, {"samples": x}, balanced=self._balanced)
+        return len(x)

@@ -1,4 +1,4 @@
-"""Fixed slots on a device. Nothing here reads a value back or keeps changing state on the host."""
+"""Fixed slots on a device. Only `count` and `reserve` read a value back."""
 
 import torch
 from torch import Tensor
@@ -6,8 +6,8 @@ from torch import Tensor
 from nlcl_fast import ops
 from nlcl_fast.ops.balanced_evict import Ties
 
-EMPTY = -100
-"""The label of an empty slot, which PyTorch's losses ignore."""
+EMPTY = ops.PADDING
+"""The label of an empty slot."""
 MAX_CAPACITY = 100_000_000
 
 
@@ -18,6 +18,8 @@ class SlotStore:
     admission needs no branch. With a spare row for each arrival, a whole batch stays readable until the next one.
     """
 
+    # Tensors made in inference mode could not be updated outside it.
+    @torch.inference_mode(False)
     def __init__(self, capacity: int, device: torch.device, spare: int = 1) -> None:
         self.capacity, self.device, self._rows = capacity, device, capacity + spare
         self._labels = torch.full((self._rows,), EMPTY, device=device)
@@ -32,18 +34,50 @@ class SlotStore:
     def scores(self) -> Tensor:
         return self._scores[: self.capacity]
 
+    def labels_at(self, rows: Tensor) -> Tensor:
+        """Of slots or spare rows."""
+        return self._labels[rows]
+
+    def count(self) -> int:
+        return int((self.labels >= 0).sum())
+
+    @torch.inference_mode(False)
+    def reserve(self, arrivals: int) -> bool:
+        """Grow until there are free slots for `arrivals`, and return whether that moved the tensors."""
+        missing = self.count() + arrivals - self.capacity
+        if missing <= 0:
+            return False
+        added = max(missing, self.capacity)
+
+        def grown(column: Tensor, fill: int) -> Tensor:
+            fresh = column.new_full((self._rows + added - self.capacity, *column.shape[1:]), fill)
+            return torch.cat([column[: self.capacity], fresh])
+
+        self._labels, self._scores = grown(self._labels, EMPTY), grown(self._scores, 0)
+        self.columns = {name: grown(column, 0) for name, column in self.columns.items()}
+        self.capacity, self._rows = self.capacity + added, self._rows + added
+        return True
+
+    @torch.inference_mode(False)
     def add_column(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         self.columns[name] = torch.zeros(self._rows, *shape, dtype=dtype, device=self.device)
         return self.columns[name]
 
     def admit(
-        self, labels: Tensor, scores: Tensor, columns: dict[str, Tensor], *, balanced: bool = True, ties: Ties = "label"
+        self,
+        labels: Tensor,
+        scores: Tensor,
+        columns: dict[str, Tensor],
+        *,
+        wanted: Tensor | None = None,
+        balanced: bool = True,
+        ties: Ties = "label",
     ) -> Tensor:
         """Add a batch, evict as `ops.balanced_evict` does, and return the row where each arrival landed.
 
-        Without `balanced`, all samples compete as one class.
+        Arrivals that are not `wanted` are turned away. Without `balanced`, all samples compete as one class.
         """
-        groups = torch.cat([self.labels, labels])
+        groups = torch.cat([self.labels, labels if wanted is None else labels.where(wanted, EMPTY)])
         if not balanced:
             groups.clamp_(max=0)
         rows = ops.balanced_admit(groups, torch.cat([self.scores, scores]), self.capacity, ties=ties)

@@ -6,7 +6,7 @@ from nlcl_fast.methods import METHODS
 from tests.methods.helpers import feed, make_method, state_of
 from tests.tape import TapeRecorder, treat_cpu_as_device
 
-QUICK = {"sift": {}, "ntd": {"epochs": 3}}
+QUICK = {"sift": {}, "ntd": {"epochs": 3}, "nlocl": {"batch": 16, "minibatch": 4, "warmup_epochs": 1, "epochs": 2}}
 
 
 def two_tasks(name, engine, **options):
@@ -22,9 +22,9 @@ def two_tasks(name, engine, **options):
 def test_a_step_reads_nothing_back_and_replays_exactly(monkeypatch, name):
     """The tape refuses host reads, and a replay would miss any state that a step kept in Python."""
     treat_cpu_as_device(monkeypatch)
-    taped = Engine("cpu")
-    taped.recorder = TapeRecorder()
-    replayed, eager = two_tasks(name, taped), two_tasks(name, Engine("cpu"))
+    taped, plain = Engine("cpu"), Engine("cpu")
+    taped.recorder, plain.recorder = TapeRecorder(), TapeRecorder(captures=False)
+    replayed, eager = two_tasks(name, taped), two_tasks(name, plain)
     assert taped.recorder.replays >= 10
     torch.testing.assert_close(state_of(replayed), state_of(eager), rtol=0, atol=0)
 
@@ -35,13 +35,13 @@ def test_cuda_graphs_equal_eager_steps(monkeypatch, name):
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
     plain = Engine("cuda", "float32")
-    plain.recorder = None
+    plain.recorder = TapeRecorder(captures=False)
     graphed, eager = (two_tasks(name, engine, model="mlp") for engine in (Engine("cuda", "float32"), plain))
     assert len(replays) >= 10
     torch.testing.assert_close(state_of(graphed), state_of(eager), rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ["sift", "ntd"])
 def test_one_step_a_batch_and_nothing_grows(name):
     method = make_method(
         name, model="mlp", capacity=100, batch=10, **({"replay": 10} if name == "sift" else {"epochs": 0})
@@ -73,8 +73,9 @@ def test_extreme_sizes_stay_finite(device, name, classes, capacity, size):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_the_memory_knows_where_its_samples_came_from(name):
-    method = make_method(name, model="mlp", capacity=10)
+    method = make_method(name, model="mlp", capacity=10, **QUICK[name])
     for positions in torch.arange(40).split(7):
         method.observe(positions.byte()[:, None, None, None].expand(-1, 3, 8, 8), positions % 4)
-    assert torch.equal(method.samples[:10, 0, 0, 0].long(), method.positions[:10])
-    assert torch.equal(method.memory.labels, method.positions[:10] % 4)
+    positions = method.positions[: method.memory.capacity]
+    assert torch.equal(method.samples[: len(positions), 0, 0, 0].long(), positions)
+    assert torch.equal(method.memory.labels, positions % 4)

@@ -47,7 +47,7 @@ def test_however_old_a_right_label_outlasts_a_new_wrong_one():
         make_method("sift", model="mlp", classes=2, capacity=1, noise_floor=False), [[1.0, 0], [0.2, 0.8]]
     )
     offer(method, 0)
-    method._next_position += 10**9
+    method.offered += 10**9
     offer(method, 1)
     assert method.positions[0] == 0
 

@@ -14,15 +14,17 @@ from nlcl_fast import ops
 from nlcl_fast.ops import dispatch
 from tests.ops.calls import typical_calls
 
-SHARED_MEMORY = {80: 163 * 1024, 90: 227 * 1024}
+SHARED_MEMORY = 99 * 1024  # The least of any supported GPU: sm_86 and sm_89.
 
 
 def launch_everything():
-    def run(op, first, *args, **options):
-        fused_backward = op in (ops.sift_loss, ops.soft_label_loss)
-        result = op(first.detach().requires_grad_(fused_backward), *args, **options)
-        if fused_backward:
-            result.backward()
+    def run(op, *args, **options):
+        differentiated = op in (ops.sift_loss, ops.soft_label_loss, ops.supcon_loss, ops.prototype_loss, ops.queue_loss)
+        if not differentiated:
+            return op(*args, **options)
+        every = op in (ops.prototype_loss, ops.queue_loss)
+        args = [arg.detach().requires_grad_(arg.is_floating_point() and (every or arg is args[0])) for arg in args]
+        return op(*args, **options).backward()
 
     for dtype in torch.float32, torch.float16, torch.bfloat16:
         calls = typical_calls(dtype)
@@ -34,8 +36,12 @@ def launch_everything():
 
     # Triton makes a constant of any argument that equals 1. The other sizes reach the largest tiles.
     for rows, classes in (1, 2), (2048, 129), (2, 10_000):
-        for name in "masked_mse", "sift_loss", "soft_label_loss", "tta_loss":
+        for name in "average_soft_labels", "masked_mse", "sift_loss", "soft_label_loss", "tta_loss":
             op, args = typical_calls(torch.bfloat16, rows, classes)[name]
+            run(op, *args)
+    for rows, width, dtype in (1, 2, torch.float16), (256, 128, torch.float32), (3, 1000, torch.float32):
+        for name in "queue_loss", "supcon_loss", "queue_push", "update_prototypes":
+            op, args = typical_calls(dtype, rows, width)[name]
             run(op, *args)
     for count in 1, 516, 16_384:
         run(ops.balanced_evict, torch.zeros(count).long(), torch.zeros(count), 1, ties="score")
@@ -55,7 +61,7 @@ def main(capability):
         def launch(*args, **options):
             compiled = kernel.warmup(*args, grid=grid, **options)
             assert compiled.asm["cubin"]
-            assert compiled.metadata.shared <= SHARED_MEMORY[capability], kernel.__name__
+            assert compiled.metadata.shared <= SHARED_MEMORY, kernel.__name__
             print(kernel.__name__)
 
         return launch

@@ -15,6 +15,9 @@ def test_every_kernel_compiles_for_ampere_and_hopper(tmp_path):
     options = {"env": environment, "cwd": Path(__file__).parents[2], "stdout": subprocess.PIPE, "text": True}
     runs = [subprocess.Popen([sys.executable, "-m", "tests.ops.compile_kernels", sm], **options) for sm in ("80", "90")]
     compiled = [set(run.communicate()[0].split()) for run in runs]
-    shipped = {f"_{path.parent.name}" for path in Path(ops.__file__).parent.glob("*/kernel.py")}
+    shipped = {f"_{path.parent.name}" for path in Path(ops.__file__).parent.glob("*/kernel.py")} | {
+        "_unit_rows",
+        "_finish",
+    }
     assert [run.returncode for run in runs] == [0, 0]
     assert compiled == [shipped, shipped]

@@ -9,7 +9,7 @@ from nlcl_fast.runs.config import RunConfig
 from nlcl_fast.runs.experiment import Experiment
 from tests.methods.helpers import state_of
 
-QUICK = {"sift": {}, "ntd": {"epochs": 1}}
+QUICK = {"sift": {}, "ntd": {"epochs": 1}, "nlocl": {"epochs": 1, "warmup_epochs": 1}}
 
 
 def quick_experiment(method, **options):
@@ -22,6 +22,14 @@ def test_ntd_learns_the_digits_and_cleans_its_memory(device):
     assert result.accuracy > 80
     assert result.memory_purity > 90
     assert result.privileges == ["task boundaries"]
+
+
+def test_nlocl_learns_the_digits_and_states_what_it_stored(device):
+    settings = {"keep_noisy": 5}
+    result = Experiment(RunConfig(method="nlocl", settings=settings, model="mlp", noise="sym:0.2", device=device)).run()
+    assert result.accuracy > 80
+    assert result.memory_purity > 90
+    assert (result.config.memory, result.samples_stored, result.privileges) == (None, 15 * 30, [])
 
 
 @pytest.mark.parametrize("method", QUICK)

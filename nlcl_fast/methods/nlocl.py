@@ -1,0 +1,194 @@
+"""NLOCL: split each chunk by loss, then fine-tune on the clean side's labels and the noisy side's pictures."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from nlcl_fast import ops
+from nlcl_fast.engine import SGD, MovingAverage, cosine
+from nlcl_fast.losses import PrototypeLoss, QueueLoss
+from nlcl_fast.methods.base import MAX_BATCH, Method, Settings, Setup
+from nlcl_fast.models.heads import Embedded
+from nlcl_fast.samplers import SlotStore
+from nlcl_fast.samplers.nlocl import NLOCLPolicy
+
+
+class NLOCLSettings(Settings, frozen=True):
+    batch: int = Field(500, gt=0, le=MAX_BATCH)
+    minibatch: int = Field(64, gt=0, le=MAX_BATCH)
+    warmup_epochs: int = Field(15, ge=0)
+    warmup_lr: float = Field(0.002, gt=0)
+    epochs: int = Field(20, ge=0)
+    lr: float = Field(0.025, gt=0)
+    least_lr: float = Field(0.001, ge=0)
+    weight_decay: float = Field(5e-4, ge=0)
+
+    threshold: float | None = None
+    keep_clean: int = Field(25, gt=0, le=MAX_BATCH)
+    keep_noisy: int = Field(50, ge=0, le=MAX_BATCH)
+    use_noisy: bool = True
+    mixup: int = Field(4, gt=0, le=1000)
+    mix_samples: bool = False
+
+    lambda_u: float = Field(0.25, ge=0)
+    lambda_slcor: float = Field(0.25, ge=0)
+    lambda_supcl: float = Field(0.25, ge=0)
+    lambda_proto: float = Field(0.25, ge=0)
+    lambda_unsup: float = Field(0.25, ge=0)
+    temperature: float = Field(0.1, gt=0)
+    embedding: int = Field(128, gt=0, le=16_384)
+    queue: int = Field(1024, gt=0, le=2**20)
+    gate: float = math.log(2)
+    momentum: float = Field(0.999, ge=0, le=1)
+    label_momentum: float = Field(0.9, ge=0, le=1)
+
+
+class NLOCL(Method[NLOCLSettings]):
+    """`memory` is the clean replay buffer, and `noisy` the other. The current chunk lies in the spare rows of both."""
+
+    settings_type = NLOCLSettings
+    gpu_model = "preact-resnet18"
+    default_memory = None
+    standardises = True
+
+    def __init__(self, setup: Setup, settings: NLOCLSettings) -> None:
+        self.policy = NLOCLPolicy(settings.keep_clean, settings.keep_noisy * settings.use_noisy, settings.threshold)
+        clean_capacity, noisy_capacity = self.policy.capacities(setup.capacity)
+        super().__init__(setup._replace(capacity=clean_capacity), settings)
+        self.noisy = self.new_store(noisy_capacity)
+        self.noisy.add_column("soft_labels", (self.classes,), torch.float32)
+        self.seen = torch.zeros(self.classes, dtype=torch.bool, device=self.device)
+
+        self.net1 = self.engine.place(Embedded(self.model, settings.embedding, self.engine.seed))
+        self.net2 = MovingAverage(self.net1)
+        self.optimiser = SGD(self.net1, settings.warmup_lr, momentum=0.9, weight_decay=settings.weight_decay)
+        prototypes = PrototypeLoss(
+            self.classes, settings.embedding, settings.temperature, settings.momentum, settings.gate
+        )
+        self.prototypes = prototypes.to(self.device)
+        self.queue = QueueLoss(settings.queue, settings.embedding, settings.temperature).to(self.device)
+
+        self._warm_up_step = self.engine.graphed(self._warm_up_on)
+        self._fine_tune_step = self.engine.graphed(self._fine_tune_on)
+
+    @property
+    def stored(self) -> int:
+        return self.memory.count() + self.noisy.count()
+
+    def learn(self, x: Tensor, y: Tensor, positions: Tensor) -> None:
+        """Algorithm 2, for one chunk."""
+        self._warm_up(x, y)
+
+        logits, embeddings = self._outputs(x)
+        self.seen[y] = True
+        clean, noisy = self.policy.separate(ops.masked_mse(logits, y, self.seen))
+        self.prototypes.start(embeddings, y.where(clean.members, ops.PADDING))
+
+        columns = {"samples": x, "positions": positions}
+        clean_rows = self._join(self.memory, clean.members, clean.admit(self.memory, y, columns))
+        noisy_rows = self._join(self.noisy, noisy.members, noisy.admit(self.noisy, y, columns))
+        self._fine_tune(clean_rows, noisy_rows if self.settings.use_noisy else noisy_rows[:0])
+        if self.unbounded:
+            self.reserve(self.memory, self.policy.keep_clean)
+            self.reserve(self.noisy, self.policy.keep_noisy)
+
+    def _warm_up(self, x: Tensor, y: Tensor) -> None:
+        self.optimiser.forget_momentum()
+        self.optimiser.set_lr(self.settings.warmup_lr)
+        for _ in range(self.settings.warmup_epochs):
+            for index in self._shuffled(torch.arange(len(x), device=self.device)):
+                self._warm_up_step(x, y, *self.engine.pad(self.settings.minibatch, index))
+
+    def _warm_up_on(self, x: Tensor, y: Tensor, index: Tensor, padded: bool) -> None:
+        real, rows = index >= 0, index.clamp(min=0)
+        inputs = self.views.inputs(self.views.weak(x, rows))
+        logits = self.engine.forward(self.model, inputs, real if padded else None)
+        self.engine.descend(_mean_loss(logits, self.one_hot(y[rows]) * real[:, None], real), self.optimiser)
+
+    def _fine_tune(self, clean_rows: Tensor, noisy_rows: Tensor) -> None:
+        """Algorithm 1. An epoch is one pass over the clean set, while the noisy set cycles."""
+        settings = self.settings
+        self.net2.restart()
+        self.queue.clear()
+        self.optimiser.forget_momentum()
+        self.noisy.columns["soft_labels"][noisy_rows] = self.one_hot(self.noisy.labels_at(noisy_rows))
+
+        noisy_batches = self._endless(noisy_rows)
+        for epoch in range(settings.epochs):
+            self.optimiser.set_lr(cosine(epoch / settings.epochs, settings.lr, settings.least_lr))
+            for clean in self._shuffled(clean_rows):
+                batches = self.engine.pad(settings.minibatch, clean, next(noisy_batches))
+                self._fine_tune_step(*batches, settings.label_momentum if epoch else 1.0)
+
+    def _fine_tune_on(self, clean: Tensor, noisy: Tensor, padded: bool, label_momentum: float) -> None:
+        real = torch.cat([clean, noisy]) >= 0
+        mixed, targets = self._mix_up(clean)
+        pictures, noisy_rows = self.noisy.columns["samples"], noisy.clamp(min=0)
+        inputs = torch.cat([mixed, self.views.inputs(self.views.strong(pictures, noisy_rows))])
+        logits, embeddings = self.engine.forward(self.net1, inputs, real if padded else None)
+        _, keys = self.engine.infer(self.net2.model, self.views.inputs(self.views.weak(pictures, noisy_rows)))
+
+        first_noisy = len(clean)
+        clean_loss = _mean_loss(logits[:first_noisy], targets, clean >= 0)  # Eq. 9
+        noisy_loss = self._noisy_loss(noisy, logits[first_noisy:], embeddings[first_noisy:], keys, label_momentum)
+        self.engine.descend(clean_loss + self.settings.lambda_u * noisy_loss, self.optimiser)  # Eq. 18
+        self.net2.update(1 - self.settings.momentum)
+
+    def _mix_up(self, index: Tensor) -> tuple[Tensor, Tensor]:
+        """Eqs. 7 and 8: blend two weak views of each sample or, with `mix_samples`, of neighbours in the batch."""
+        count, rows = len(index), index.clamp(min=0)
+        partners = torch.where(index.roll(1) >= 0, rows.roll(1), rows) if self.settings.mix_samples else rows
+        both = torch.cat([rows, partners])
+        # The median of 2a - 1 uniform draws is Beta(a, a).
+        draws = torch.rand(2 * self.settings.mixup - 1, device=self.device, generator=self.engine.generator)
+        share = 0.5 - (draws.sort().values[self.settings.mixup - 1] - 0.5).abs()
+
+        mix = ops.mixup(torch.arange(2 * count, device=self.device).roll(count), share.expand(2 * count))
+        inputs = self.views.inputs(self.views.weak(self.samples, both), mix)[:count]
+        targets = self.one_hot(self.memory.labels_at(both))
+        return inputs, targets[:count].lerp(targets[count:], share) * (index >= 0)[:, None]
+
+    def _noisy_loss(self, index: Tensor, logits: Tensor, embeddings: Tensor, keys: Tensor, momentum: float) -> Tensor:
+        """Eq. 17, and the updates of the soft labels, the prototypes and the queue."""
+        settings, real = self.settings, index >= 0
+        soft = ops.average_soft_labels(self.noisy.columns["soft_labels"], index, logits, momentum)  # Eq. 11
+        labels, keys = soft.argmax(1).where(real, ops.PADDING), keys * real[:, None]
+
+        corrected = _mean_loss(logits, soft, real)  # Eq. 12
+        supervised = ops.supcon_loss(torch.cat([embeddings, keys]), labels.repeat(2), settings.temperature)  # Eq. 13
+        prototypical = self.prototypes(embeddings, labels)  # Eq. 15
+        unsupervised = self.queue(embeddings, keys)  # Eq. 16
+        self.prototypes.update(embeddings, labels, logits.argmax(1))  # Eq. 14
+        self.queue.push(keys, labels)
+        return (
+            settings.lambda_slcor * corrected
+            + settings.lambda_supcl * supervised
+            + settings.lambda_proto * prototypical
+            + settings.lambda_unsup * unsupervised
+        )
+
+    def _outputs(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        parts = [self.engine.infer(self.net1, self.views.inputs(part)) for part in x.split(2 * self.settings.minibatch)]
+        logits, embeddings = map(torch.cat, zip(*parts, strict=True))
+        return logits, embeddings
+
+    def _join(self, store: SlotStore, members: Tensor, rows: Tensor) -> Tensor:
+        """The rows of a replay buffer, and those of its side of the chunk that did not enter it."""
+        return torch.cat([torch.arange(store.count(), device=self.device), rows[members & (rows >= store.capacity)]])
+
+    def _shuffled(self, rows: Tensor) -> tuple[Tensor, ...]:
+        """Minibatches. An empty set gives one that is empty."""
+        order = torch.randperm(len(rows), device=self.device, generator=self.engine.generator)
+        return rows[order].split(self.settings.minibatch)
+
+    def _endless(self, rows: Tensor) -> Iterator[Tensor]:
+        while True:
+            yield from self._shuffled(rows)
+
+
+def _mean_loss(logits: Tensor, targets: Tensor, real: Tensor) -> Tensor:
+    """Cross-entropy, averaged over the real rows. The others have targets of zero."""
+    return ops.soft_label_loss(logits, targets, reduction="sum") / real.sum().clamp(min=1)

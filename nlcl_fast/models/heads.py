@@ -1,0 +1,33 @@
+"""The classifier at the end of a network, and the features that enter it."""
+
+import torch
+from torch import Tensor, nn
+
+from nlcl_fast.errors import InputError
+
+
+def classifier(model: nn.Module) -> nn.Linear:
+    """The model's last linear layer."""
+    linears = [module for module in model.modules() if isinstance(module, nn.Linear)]
+    if not linears:
+        raise InputError("this method needs a model whose classifier is a torch.nn.Linear")
+    return linears[-1]
+
+
+class Embedded(nn.Module):
+    """Returns a model's logits, and a linear projection of the features that its classifier saw."""
+
+    def __init__(self, model: nn.Module, width: int, seed: int) -> None:
+        super().__init__()
+        self.model = model
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.projection = nn.Linear(classifier(model).in_features, width)
+        self._classifier_name = next(name for name, module in model.named_modules() if module is classifier(model))
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        features: list[Tensor] = []
+        head = self.model.get_submodule(self._classifier_name)
+        with head.register_forward_pre_hook(lambda _, args: features.append(args[0])):
+            logits = self.model(inputs)
+        return logits, self.projection(features[-1])

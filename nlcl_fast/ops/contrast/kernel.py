@@ -1,0 +1,291 @@
+"""Three launches, in both directions: bring rows to unit length, sweep tiles of similarities, and finish each row.
+
+The sweep shares a long list of candidates among several programs, so that a small batch still fills the GPU.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from nlcl_fast.ops.triton_common import (
+    LOWEST,
+    PADDING,
+    PROGRAMS_TO_FILL_A_GPU,
+    launch,
+    load_unit,
+    next_power_of_2,
+    own_rows,
+)
+
+_TILES = {torch.float16: (64, 64), torch.float32: (32, 32)}
+"""Own rows and other rows. Larger float32 tiles spill registers, since each operand is held as two tf32 parts."""
+_WIDEST_CHUNK = 128
+_FINISHED_AT_ONCE = 8192
+
+
+@triton.jit
+def _unit_rows(
+    values: tl.tensor,
+    row_stride: tl.tensor,
+    stride: tl.tensor,
+    units: tl.tensor,
+    tags: tl.tensor,
+    width: tl.tensor,
+    WIDTH: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    unit, scale = load_unit(values + row * row_stride, stride, width, WIDTH)
+    tl.store(units + row * WIDTH + tl.arange(0, WIDTH), unit)
+    if tags is not None:
+        tl.store(tags + row, tl.where(scale == 0, PADDING, row))
+
+
+@triton.jit
+def _load_chunk(
+    units: tl.tensor, row: tl.tensor, first: tl.tensor, WIDTH: tl.constexpr, CHUNK: tl.constexpr
+) -> tl.tensor:
+    return tl.load(units + row[:, None] * WIDTH + first + tl.arange(0, CHUNK)[None, :])
+
+
+@triton.jit
+def _score_gradients(
+    scores: tl.tensor,
+    positive: tl.tensor,
+    anchor: tl.tensor,
+    anchors: tl.tensor,
+    statistics: tl.tensor,
+    upstream: tl.tensor,
+) -> tl.tensor:
+    spread, share = tl.load(statistics + anchors + anchor), tl.load(statistics + 2 * anchors + anchor)
+    return tl.load(upstream + anchor) * (tl.exp(scores - spread) - tl.where(positive, share, 0.0))
+
+
+@triton.jit
+def _contrast(
+    own: tl.tensor,
+    own_tags: tl.tensor,
+    others: tl.tensor,
+    other_tags: tl.tensor,
+    statistics: tl.tensor,
+    upstream: tl.tensor,
+    sums: tl.tensor,
+    pulls: tl.tensor,
+    rows: tl.tensor,
+    count: tl.tensor,
+    span: tl.tensor,
+    sharpness: tl.tensor,
+    MUTUAL: tl.constexpr,
+    WIDTH: tl.constexpr,
+    CHUNK: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Some own rows against a `span` of the others, with a weight for each pair. `pulls` are the weighted sums of the
+    others, one chunk of the width in each program.
+
+    Forward, the weights are the softmax's numerators. Given an upstream gradient, they are the scores' gradients.
+    """
+    row, part, chunk = own_rows(rows, ROWS), tl.program_id(1).to(tl.int64), tl.program_id(2) * CHUNK
+    mine = _load_chunk(own, row, chunk, WIDTH, CHUNK)
+    if own_tags is not None:
+        own_tag = tl.load(own_tags + row)[:, None]
+
+    top = tl.full([ROWS], LOWEST if upstream is None else 1e-30, tl.float32)
+    total, agreement, matches = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
+    pull = tl.zeros([ROWS, CHUNK], tl.float32)
+    for first in range(part * span, tl.minimum((part + 1) * span, count), BLOCK):
+        unclamped = first + tl.arange(0, BLOCK).to(tl.int64)
+        other = tl.minimum(unclamped, count - 1)
+        theirs = _load_chunk(others, other, chunk, WIDTH, CHUNK)
+        scores = tl.dot(mine, tl.trans(theirs), input_precision="tf32x3")
+        for step in range(CHUNK, WIDTH, CHUNK):
+            rest = (chunk + step) % WIDTH
+            left, right = _load_chunk(own, row, rest, WIDTH, CHUNK), _load_chunk(others, other, rest, WIDTH, CHUNK)
+            scores = tl.dot(left, tl.trans(right), scores, input_precision="tf32x3")
+
+        valid = tl.broadcast_to((unclamped < count)[None, :], ROWS, BLOCK)
+        positive = tl.zeros([ROWS, BLOCK], tl.int1)
+        if MUTUAL:
+            valid &= row[:, None] != other[None, :]
+        if own_tags is not None:
+            valid &= own_tag != PADDING
+        if other_tags is not None:
+            other_tag = tl.load(other_tags + other)[None, :]
+            valid &= other_tag != PADDING
+            if own_tags is not None:
+                positive = valid & (own_tag == other_tag)
+        scores = tl.where(valid, scores * sharpness, float("-inf"))
+
+        # Weights stay relative to the largest so far, which float16 can hold however small they are.
+        if upstream is None:
+            new_top = tl.maximum(top, tl.max(scores, 1))
+            weights, fade = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)
+            total = total * fade + tl.sum(weights, 1)
+            agreement += tl.sum(tl.where(positive, scores, 0.0), 1)
+            matches += tl.sum(positive.to(tl.float32), 1)
+        else:
+            weights = _score_gradients(scores, positive, other[None, :], count, statistics, upstream)
+            if MUTUAL:
+                weights += _score_gradients(scores, positive, row[:, None], rows, statistics, upstream)
+            new_top = tl.maximum(top, tl.max(tl.abs(weights), 1))
+            weights, fade = weights * (1 / new_top)[:, None], top / new_top
+        top = new_top
+        if pulls is not None:
+            pull = tl.dot(weights.to(theirs.dtype), theirs, pull * fade[:, None], input_precision="tf32x3")
+
+    place = row * tl.num_programs(1) + part
+    if upstream is not None:
+        pull *= top[:, None]
+    elif chunk == 0:
+        tl.store(sums + 4 * place, top)
+        tl.store(sums + 4 * place + 1, total)
+        tl.store(sums + 4 * place + 2, agreement)
+        tl.store(sums + 4 * place + 3, matches)
+    if pulls is not None:
+        tl.store(pulls + place[:, None] * WIDTH + chunk + tl.arange(0, CHUNK)[None, :], pull)
+
+
+@triton.jit
+def _finish(
+    own: tl.tensor,
+    row_stride: tl.tensor,
+    stride: tl.tensor,
+    labels: tl.tensor,
+    partners: tl.tensor,
+    partner_row_stride: tl.tensor,
+    partner_stride: tl.tensor,
+    partner_count: tl.tensor,
+    sums: tl.tensor,
+    pulls: tl.tensor,
+    statistics: tl.tensor,
+    gradient: tl.tensor,
+    width: tl.tensor,
+    sharpness: tl.tensor,
+    PARTS: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
+    """Merges one row's parts. Its partner is its one positive: the prototype at its label, or else its key."""
+    row, rows, columns = tl.program_id(0).to(tl.int64), tl.num_programs(0).to(tl.int64), tl.arange(0, WIDTH)
+    place = row * PARTS + tl.arange(0, PARTS)
+    unit, scale = load_unit(own + row * row_stride, stride, width, WIDTH)
+    if pulls is not None:
+        parts = tl.load(pulls + place[:, None] * WIDTH + columns[None, :])
+
+    if sums is not None:
+        tops = tl.load(sums + 4 * place)
+        top, agreement, matches = (
+            tl.max(tops),
+            tl.sum(tl.load(sums + 4 * place + 2)),
+            tl.sum(tl.load(sums + 4 * place + 3)),
+        )
+        key_score, fault = float("-inf"), 0.0
+        if partners is not None:
+            label = row if labels is None else tl.load(labels + row)
+            safe = tl.minimum(tl.maximum(label, 0), partner_count - 1)
+            fault = tl.where((safe == label) | (label == PADDING), 0.0, float("nan"))
+            partner, partner_scale = load_unit(partners + safe * partner_row_stride, partner_stride, width, WIDTH)
+            if labels is None:
+                key_score = tl.sum(unit * partner) * sharpness
+                top, agreement, matches = tl.maximum(top, key_score), key_score, (partner_scale != 0).to(tl.float32)
+        fades, key_weight = tl.exp(tops - top), tl.exp(key_score - top)
+        counted = matches > 0
+        total = tl.where(counted, tl.sum(tl.load(sums + 4 * place + 1) * fades) + key_weight, 1.0)
+        spread, share = top + tl.log(total), tl.where(counted, 1 / tl.maximum(matches, 1.0), 0.0)
+        tl.store(statistics + row, tl.where(counted, spread - agreement * share, fault))
+        tl.store(statistics + rows + row, tl.where(counted, spread, float("inf")))
+        tl.store(statistics + 2 * rows + row, share)
+
+    if pulls is not None:
+        if sums is None:
+            pull = tl.sum(parts, 0)
+        else:
+            pull = ((tl.sum(parts * fades[:, None], 0) + key_weight * partner) / total - partner) * share
+        # Back through the normalisation: only the part across the row changes its direction.
+        across = (pull - unit * tl.sum(unit * pull)) * (scale * sharpness)
+        tl.store(gradient + row * width + columns, across, mask=columns < width)
+
+
+class _Side(NamedTuple):
+    units: Tensor
+    tags: Tensor | None
+    """Rows with equal tags are positive, and a row tagged PADDING is absent."""
+
+
+def _sides(anchors: Tensor, labels: Tensor | None, candidates: Tensor | None) -> tuple[_Side, _Side]:
+    width = anchors.shape[1]
+    padded = max(next_power_of_2(width), 16)
+    # Unit vectors fit float16, which has three more bits than bfloat16.
+    dtype = torch.float32 if anchors.dtype is torch.float32 else torch.float16
+
+    def units_of(values: Tensor, tags: Tensor | None) -> Tensor:
+        units = values.new_empty(values.shape[0], padded, dtype=dtype)
+        warps = min(max(padded // 256, 1), 8)
+        launch(_unit_rows, values.shape[:1], values, *values.stride(), units, tags, width, padded, num_warps=warps)
+        return units
+
+    first = _Side(units_of(anchors, None), None if labels is None else labels.contiguous())
+    if candidates is None:
+        return first, first
+    tags = candidates.new_empty(candidates.shape[0], dtype=torch.int64)
+    return first, _Side(units_of(candidates, tags), tags)
+
+
+def _sweep(
+    own: _Side, others: _Side, sharpness: float, pulled: bool, statistics: Tensor | None, upstream: Tensor | None
+) -> tuple[Tensor | None, Tensor | None, int]:
+    """The sums and pulls of each part of the others, and how many parts there are."""
+    (rows, width), count = own.units.shape, others.units.shape[0]
+    together, block = _TILES[own.units.dtype]
+    chunk, blocks, tiles = min(width, _WIDEST_CHUNK), -(-rows // together), -(-count // block)
+    parts = next_power_of_2(min(tiles // 2, PROGRAMS_TO_FILL_A_GPU // max(blocks, 1), _FINISHED_AT_ONCE // width))
+    sums = own.units.new_empty(rows, parts, 4, dtype=torch.float32) if upstream is None else None
+    pulls = own.units.new_empty(rows, parts, width, dtype=torch.float32) if pulled else None
+    launch(
+        _contrast,
+        (blocks, parts, width // chunk if pulled else 1),
+        *(*own, *others, statistics, upstream, sums, pulls, rows, count, -(-tiles // parts) * block, sharpness),
+        MUTUAL=own is others,
+        WIDTH=width,
+        CHUNK=chunk,
+        ROWS=together,
+        BLOCK=block,
+        num_stages=2 if width == chunk else 1,
+    )
+    return sums, pulls, parts
+
+
+def contrast(
+    anchors: Tensor,
+    labels: Tensor | None,
+    candidates: Tensor | None,
+    keys: Tensor | None,
+    temperature: float,
+    with_slopes: bool,
+    statistics: Tensor,
+    slopes: Tensor,
+) -> None:
+    own, others = _sides(anchors, labels, candidates)
+    sums, pulls, parts = _sweep(own, others, 1 / temperature, with_slopes, None, None)
+    partners = candidates if keys is None else keys
+    layout = (0, 0, 0) if partners is None else (*partners.stride(), partners.shape[0])
+    args = anchors, *anchors.stride(), own.tags, partners, *layout, sums, pulls, statistics, slopes
+    launch(_finish, anchors.shape[:1], *args, anchors.shape[1], 1 / temperature, parts, own.units.shape[1])
+
+
+def contrast_backward(
+    anchors: Tensor,
+    labels: Tensor | None,
+    candidates: Tensor | None,
+    temperature: float,
+    statistics: Tensor,
+    upstream: Tensor,
+    gradient: Tensor,
+) -> None:
+    others, own = _sides(anchors, labels, candidates)
+    _, pulls, parts = _sweep(own, others, 1 / temperature, True, statistics, upstream.contiguous())
+    source = anchors if candidates is None else candidates
+    args = source, *source.stride(), None, None, 0, 0, 0, None, pulls, None, gradient
+    launch(_finish, source.shape[:1], *args, source.shape[1], 1 / temperature, parts, own.units.shape[1])
