@@ -13,7 +13,7 @@ from nlcl_fast.losses import PrototypeLoss, QueueLoss
 from nlcl_fast.methods.base import MAX_BATCH, Method, Settings, Setup
 from nlcl_fast.models.heads import Embedded
 from nlcl_fast.samplers import SlotStore
-from nlcl_fast.samplers.nlocl import NLOCLPolicy
+from nlcl_fast.samplers.nlocl import NLOCLPolicy, Picks
 
 
 class NLOCLSettings(Settings, frozen=True):
@@ -29,9 +29,11 @@ class NLOCLSettings(Settings, frozen=True):
     threshold: float | None = None
     keep_clean: int = Field(25, gt=0, le=MAX_BATCH)
     keep_noisy: int = Field(50, ge=0, le=MAX_BATCH)
+    picks: Picks = "balanced"
     use_noisy: bool = True
     mixup: int = Field(4, gt=0, le=1000)
-    mix_samples: bool = False
+    mix_samples: bool = True
+    reset_soft_labels: bool = False
 
     lambda_u: float = Field(0.25, ge=0)
     lambda_slcor: float = Field(0.25, ge=0)
@@ -55,7 +57,9 @@ class NLOCL(Method[NLOCLSettings]):
     standardises = True
 
     def __init__(self, setup: Setup, settings: NLOCLSettings) -> None:
-        self.policy = NLOCLPolicy(settings.keep_clean, settings.keep_noisy * settings.use_noisy, settings.threshold)
+        self.policy = NLOCLPolicy(
+            settings.keep_clean, settings.keep_noisy * settings.use_noisy, settings.threshold, settings.picks
+        )
         clean_capacity, noisy_capacity = self.policy.capacities(setup.capacity)
         super().__init__(setup._replace(capacity=clean_capacity), settings)
         self.noisy = self.new_store(noisy_capacity)
@@ -84,11 +88,12 @@ class NLOCL(Method[NLOCLSettings]):
 
         logits, embeddings = self._outputs(x)
         self.seen[y] = True
-        clean, noisy = self.policy.separate(ops.masked_mse(logits, y, self.seen))
+        clean, noisy = self.policy.separate(ops.masked_mse(logits, y, self.seen), y, self.engine.generator)
         self.prototypes.start(embeddings, y.where(clean.members, ops.PADDING))
 
         columns = {"samples": x, "positions": positions}
         clean_rows = self._join(self.memory, clean.members, clean.admit(self.memory, y, columns))
+        columns["soft_labels"] = self.one_hot(y)
         noisy_rows = self._join(self.noisy, noisy.members, noisy.admit(self.noisy, y, columns))
         self._fine_tune(clean_rows, noisy_rows if self.settings.use_noisy else noisy_rows[:0])
         if self.unbounded:
@@ -114,16 +119,16 @@ class NLOCL(Method[NLOCLSettings]):
         self.net2.restart()
         self.queue.clear()
         self.optimiser.forget_momentum()
-        self.noisy.columns["soft_labels"][noisy_rows] = self.one_hot(self.noisy.labels_at(noisy_rows))
+        if settings.reset_soft_labels:
+            self.noisy.columns["soft_labels"][noisy_rows] = self.one_hot(self.noisy.labels_at(noisy_rows))
 
         noisy_batches = self._endless(noisy_rows)
         for epoch in range(settings.epochs):
             self.optimiser.set_lr(cosine(epoch / settings.epochs, settings.lr, settings.least_lr))
             for clean in self._shuffled(clean_rows):
-                batches = self.engine.pad(settings.minibatch, clean, next(noisy_batches))
-                self._fine_tune_step(*batches, settings.label_momentum if epoch else 1.0)
+                self._fine_tune_step(*self.engine.pad(settings.minibatch, clean, next(noisy_batches)))
 
-    def _fine_tune_on(self, clean: Tensor, noisy: Tensor, padded: bool, label_momentum: float) -> None:
+    def _fine_tune_on(self, clean: Tensor, noisy: Tensor, padded: bool) -> None:
         real = torch.cat([clean, noisy]) >= 0
         mixed, targets = self._mix_up(clean)
         pictures, noisy_rows = self.noisy.columns["samples"], noisy.clamp(min=0)
@@ -133,12 +138,12 @@ class NLOCL(Method[NLOCLSettings]):
 
         first_noisy = len(clean)
         clean_loss = _mean_loss(logits[:first_noisy], targets, clean >= 0)  # Eq. 9
-        noisy_loss = self._noisy_loss(noisy, logits[first_noisy:], embeddings[first_noisy:], keys, label_momentum)
+        noisy_loss = self._noisy_loss(noisy, logits[first_noisy:], embeddings[first_noisy:], keys)
         self.engine.descend(clean_loss + self.settings.lambda_u * noisy_loss, self.optimiser)  # Eq. 18
         self.net2.update(1 - self.settings.momentum)
 
     def _mix_up(self, index: Tensor) -> tuple[Tensor, Tensor]:
-        """Eqs. 7 and 8: blend two weak views of each sample or, with `mix_samples`, of neighbours in the batch."""
+        """Eqs. 7 and 8: blend weak views of neighbours in the batch or, without `mix_samples`, of one sample."""
         count, rows = len(index), index.clamp(min=0)
         partners = torch.where(index.roll(1) >= 0, rows.roll(1), rows) if self.settings.mix_samples else rows
         both = torch.cat([rows, partners])
@@ -151,10 +156,12 @@ class NLOCL(Method[NLOCLSettings]):
         targets = self.one_hot(self.memory.labels_at(both))
         return inputs, targets[:count].lerp(targets[count:], share) * (index >= 0)[:, None]
 
-    def _noisy_loss(self, index: Tensor, logits: Tensor, embeddings: Tensor, keys: Tensor, momentum: float) -> Tensor:
+    def _noisy_loss(self, index: Tensor, logits: Tensor, embeddings: Tensor, keys: Tensor) -> Tensor:
         """Eq. 17, and the updates of the soft labels, the prototypes and the queue."""
         settings, real = self.settings, index >= 0
-        soft = ops.average_soft_labels(self.noisy.columns["soft_labels"], index, logits, momentum)  # Eq. 11
+        soft = ops.average_soft_labels(
+            self.noisy.columns["soft_labels"], index, logits, settings.label_momentum
+        )  # Eq. 11
         labels, keys = soft.argmax(1).where(real, ops.PADDING), keys * real[:, None]
 
         corrected = _mean_loss(logits, soft, real)  # Eq. 12

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,10 @@ from nlcl_fast.ops.checks import check, check_count
 from nlcl_fast.samplers.base import Sampler, check_capacity
 from nlcl_fast.samplers.memory import Memory
 from nlcl_fast.samplers.scoring import Scorer, Transform, Views, in_parts
-from nlcl_fast.samplers.store import SlotStore
+from nlcl_fast.samplers.store import EMPTY, SlotStore
+
+Picks = Literal["balanced", "lowest", "random"]
+"""The clean samples that are stored: the lowest losses of each class, the lowest of all, or any of each class."""
 
 _SCORED_AT_ONCE = 128
 
@@ -38,6 +41,7 @@ class NLOCLPolicy:
     keep_clean: int
     keep_noisy: int
     threshold: float | None = None
+    picks: Picks = "balanced"
 
     def capacities(self, total: int | None) -> tuple[int | None, int | None]:
         """The two buffers share a limit in the proportion in which they are filled."""
@@ -46,21 +50,22 @@ class NLOCLPolicy:
         noisy = total * self.keep_noisy // (self.keep_clean + self.keep_noisy)
         return total - noisy, noisy
 
-    def separate(self, losses: Tensor) -> tuple[Side, Side]:
+    def separate(self, losses: Tensor, labels: Tensor, generator: torch.Generator | None = None) -> tuple[Side, Side]:
         """The clean side and the noisy one. A sample whose loss is NaN is on neither."""
         # Negated, so that a loss equal to the mean is clean: otherwise a batch of one would never be.
         fits, threshold = -losses, None if self.threshold is None else -self.threshold
-        noisy, noisiest, cleanest = ops.mean_split(
-            fits.nan_to_num(-torch.inf), self.keep_noisy, self.keep_clean, threshold=threshold
-        )
+        noisy, noisiest, _ = ops.mean_split(fits.nan_to_num(-torch.inf), self.keep_noisy, 0, threshold=threshold)
         known = losses.isfinite()
+        clean = known & ~noisy
 
-        def side(members: Tensor, picks: Tensor, scores: Tensor) -> Side:
-            # Picks are padded with -1, which lands on one place more.
-            picked = members.new_zeros(len(members) + 1).index_fill_(0, picks, True)[:-1]
-            return Side(members & known, picked & known, scores)
-
-        return side(~noisy, cleanest, losses), side(noisy, noisiest, fits)
+        groups = (torch.zeros_like(labels) if self.picks == "lowest" else labels).where(clean, EMPTY)
+        ranks = torch.rand(len(labels), device=labels.device, generator=generator) if self.picks == "random" else losses
+        # The indices are padded with -1, which lands on one place more.
+        noisy_picks = noisy.new_zeros(len(noisy) + 1).index_fill_(0, noisiest, True)[:-1]
+        return (
+            Side(clean, ops.balanced_evict(groups, ranks, self.keep_clean, ties="score"), ranks),
+            Side(noisy & known, noisy_picks & known, fits),
+        )
 
 
 def _as_it_is(inputs: Tensor) -> Tensor:
@@ -78,7 +83,7 @@ class NLOCLSampler(Sampler):
         model: Any module that maps a batch to `[batch, classes]` logits.
         capacity: The most samples to hold in both parts, shared as `keep_clean` to `keep_noisy`. None is the paper's
             unbounded replay.
-        keep_clean: The most samples that the clean part takes from one batch: the paper's N1.
+        keep_clean: The most samples that the clean part takes from one batch, evenly by class: the paper's N1.
         keep_noisy: The same for the noisy part: N2.
         threshold: Where to split, in place of the mean. The loss lies between 0 and 1.
         transform: From a stored batch to the model's input, so that uint8 can be stored.
@@ -139,7 +144,7 @@ class NLOCLSampler(Sampler):
         # A model may have gained classes since the last batch.
         self._seen = arriving[:-1] | nn.functional.pad(self._seen.to(store.device), (0, classes - len(self._seen)))
         losses = ops.masked_mse(logits.flatten(0, 1), safe.repeat(views), self._seen).view(views, -1).mean(0)
-        clean, noisy = self._policy.separate(losses.float().masked_fill(bad, torch.nan))
+        clean, noisy = self._policy.separate(losses.float().masked_fill(bad, torch.nan), labels)
 
         noisy_store = self.noisy._store or self.noisy._new_store(x)
         for part, side, part_store in (self, clean, store), (self.noisy, noisy, noisy_store):

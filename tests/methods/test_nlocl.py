@@ -65,7 +65,7 @@ def test_the_noisy_loss_is_equation_17():
     )
     padded = [torch.cat([part, part[:2]]) for part in (logits, embeddings, keys)]
     index = torch.tensor([*range(7), -100, -100])
-    torch.testing.assert_close(method._noisy_loss(index, *padded, 0.9), expected)
+    torch.testing.assert_close(method._noisy_loss(index, *padded), expected)
     torch.testing.assert_close((method.noisy.columns["soft_labels"][:7], method.queue.queue), (soft, keys))
 
 
@@ -83,6 +83,9 @@ def test_mixup_favours_the_sample_itself_by_beta_4_4(mix_samples):
     [
         *[{f"lambda_{loss}": 0} for loss in ("slcor", "supcl", "proto", "unsup")],
         {"lambda_u": 0.5},
+        {"reset_soft_labels": True},
+        {"picks": "lowest"},
+        {"picks": "random"},
         {"keep_noisy": 0},
         {"use_noisy": False},
     ],

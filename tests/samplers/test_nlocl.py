@@ -40,6 +40,12 @@ def test_full_parts_share_the_capacity_and_drop_their_least_sure():
     assert (held(sampler), held(sampler.noisy)) == ([4], [-5, -3])
 
 
+def test_an_easy_class_cannot_take_every_pick():
+    sampler = NLOCLSampler(nn.Identity(), keep_clean=2)
+    sampler.update(torch.tensor([[9.0, 0], [8, 0], [0, 2], [-9, 0]]), [0, 0, 1, 0])
+    assert held(sampler) == [0, 9]
+
+
 def test_classes_stay_balanced():
     assert feed(NLOCLSampler(nn.Identity(), 24), 30).labels.bincount().tolist() == [2] * 4
 
