@@ -19,16 +19,19 @@ def device():
 def timed(benchmark, device):
     """`timed(case, contender, call)` records the wall time of `call`, until the device has finished."""
 
-    def run(case, contender, call):
+    def run(case, contender, call, slow=False):
         def finished():
             call()
             if device.type == "cuda":
                 torch.cuda.synchronize()
 
-        for _ in range(5):
-            finished()
         benchmark.group = case
-        benchmark(finished)
+        if slow:
+            benchmark.pedantic(finished, rounds=3)
+        else:
+            for _ in range(5):
+                finished()
+            benchmark(finished)
         if benchmark.stats:
             _medians[case][contender] = benchmark.stats["median"]
 

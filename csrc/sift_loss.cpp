@@ -24,11 +24,14 @@ class Problem {
         right(left + classes),
         base(right + classes),
         pull(classes),
+        even(classes),
         logits_(logits, {rows, classes}),
         labels_(indices(labels, rows, classes)) {
     const float prior_left = sum(classes, [&](Index k) { return prior[k] * left[k]; });
     const float prior_base = sum(classes, [&](Index k) { return prior[k] * (base[k] + kEpsilon); });
     for (Index k = 0; k < classes; ++k) pull[k] = prior[k] * diagonal[k] + prior_left * right[k] + prior_base;
+    const float present = sum(classes, [&](Index k) { return float(prior[k] > 0); });
+    for (Index k = 0; k < classes; ++k) even[k] = float(prior[k] > 0) / present;
   }
 
   // Calls visit(row, softmax, chances) for every row.
@@ -49,6 +52,7 @@ class Problem {
   const Index rows, classes;
   const float *prior, *diagonal, *left, *right, *base;
   std::vector<float> pull;  // prior . B, by true class
+  std::vector<float> even;  // Uniform over the classes, and zero for spare outputs.
 
  private:
   const Reals logits_;
@@ -65,7 +69,10 @@ void sift_loss(Array logits, Array labels, Array prior, Array noise, float flatt
   problem.for_each_row(threads, [&](Index row, SoftmaxRow softmax, Chances chances) {
     losses[row] = std::log(chances.all / (chances.given * problem.prior[chances.label]));
     if (flatten == 0) return;
-    const float mean_logit = sum(classes, [&](Index k) { return softmax.shifted[k]; }) / float(classes);
+    const float mean_logit = sum(classes, [&](Index k) {
+      const float share = problem.even[k], term = share * softmax.shifted[k];
+      return share == 0 ? 0.f : term;
+    });
     losses[row] += flatten * (std::log(softmax.total) - mean_logit);
   });
 }
@@ -79,13 +86,14 @@ void sift_loss_backward(Array logits, Array labels, Array prior, Array noise, fl
 
   problem.for_each_row(threads, [&](Index row, SoftmaxRow softmax, Chances chances) {
     const Index label = chances.label;
-    const float weight = upstream[row] / softmax.total, uniform = upstream[row] * flatten / float(classes);
+    const float weight = upstream[row] / softmax.total, uniform = upstream[row] * flatten;
     const float per_pull = 1 / chances.all, per_right = problem.left[label] / chances.given;
     const float constant = flatten - (problem.base[label] + kEpsilon) / chances.given;
     const float *exps = softmax.exps, own = weight * exps[label] * problem.diagonal[label] / chances.given;
     gradient.write(row * classes, classes, softmax.exps, [&](float* values) {
       for (Index k = 0; k < classes; ++k)
-        values[k] = weight * exps[k] * (per_pull * problem.pull[k] - per_right * problem.right[k] + constant) - uniform;
+        values[k] = weight * exps[k] * (per_pull * problem.pull[k] - per_right * problem.right[k] + constant) -
+                    uniform * problem.even[k];
       values[label] -= own;
     });
   });

@@ -47,8 +47,8 @@ def test_settings_are_recorded_and_a_run_is_never_overwritten(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("imagenet", "unknown data set 'imagenet'; choose from digits, mnist"),
-        ("cifar10", "CIFAR10 is missing or damaged under data; give its folder with --root, or add --download"),
+        ("imagenet", "'imagenet' is neither a file, a folder nor a data set; the data sets are digits, mnist"),
+        ("cifar10", "CIFAR10 is missing or damaged under"),
         ("--method magic", "unknown method 'magic'; choose from sift, ntd"),
         ("--model vgg", "unknown model 'vgg'"),
         ("--noise sym:40", "noise 'sym:40': write"),

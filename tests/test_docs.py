@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,13 @@ SNIPPETS = [
 
 
 @pytest.mark.parametrize("snippet", SNIPPETS)
-def test_a_snippet_runs_and_its_assertions_hold(snippet):
+def test_a_snippet_runs_and_its_assertions_hold(snippet, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert "assert " in snippet
     exec(snippet, {})
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_an_example_runs_and_its_assertions_hold(example):
+    assert "assert " in example.read_text(encoding="utf-8")
+    runpy.run_path(example)

@@ -5,7 +5,20 @@ import pytest
 
 import nlcl_fast
 
-DOWNWARD = ["cli", "runs", "methods", "samplers", "engine", "models", "data", "losses", "ops", "errors"]
+DOWNWARD = [
+    "cli",
+    "runs",
+    "learner",
+    "methods",
+    "samplers",
+    "engine",
+    "models",
+    "data",
+    "losses",
+    "ops",
+    "files",
+    "errors",
+]
 
 
 @pytest.mark.parametrize("layer", DOWNWARD[:-1])

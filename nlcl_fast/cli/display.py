@@ -1,5 +1,7 @@
 """What the command prints. Results go to standard output, and progress to standard error."""
 
+import shlex
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,14 +12,14 @@ from rich import progress as bars
 from rich.console import Console
 
 from nlcl_fast.data.datasets import DATASETS
+from nlcl_fast.data.part import sorted_by_label
 from nlcl_fast.data.protocol import STREAMS
 from nlcl_fast.engine import Engine
 from nlcl_fast.methods import METHODS
 from nlcl_fast.models import MODELS
 from nlcl_fast.ops import backend_status
-from nlcl_fast.runs.experiment import Experiment
-from nlcl_fast.runs.loop import Progress
-from nlcl_fast.runs.results import Result, versions
+from nlcl_fast.runs.experiment import Experiment, Progress
+from nlcl_fast.runs.results import RESULT_FILE, Result, versions
 
 _SECONDS_BETWEEN_LOG_LINES = 15
 
@@ -27,15 +29,27 @@ def _show(rows: dict[str, str]) -> None:
         print(f"{name:<15}{value}")
 
 
+def _note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
 def show_plan(experiment: Experiment) -> None:
-    config, stream = experiment.config, experiment.stream
-    memory = f"a memory of {config.memory:,}" if config.memory else "an unbounded memory"
-    Console(stderr=True, soft_wrap=True).out(
-        f"{config.data}: {len(stream.rows):,} samples of {len(stream.classes)} classes. "
-        f"{config.method} with {config.model} and {memory}, "
-        f"on {config.device} in {config.precision}.",
-        highlight=False,
+    core, arrivals = experiment.core, experiment.stream.arrivals
+    options, shape = core.options, " × ".join(map(str, core.form.shape if core.form else ()))
+    memory = f"a memory of {options.memory:,}" if options.memory else "an unbounded memory"
+    _note(
+        f"{experiment.config.data}: {len(arrivals.rows):,} samples of {shape}, in {len(arrivals.classes):,} classes. "
+        f"{options.method} with {options.model} and {memory}, on {core.engine.device} in {core.engine.precision}."
     )
+    one_pass = arrivals.labels[: len(arrivals.labels) // experiment.config.passes]
+    if len(experiment.stream.task_sizes) == 1 and sorted_by_label(one_pass):
+        _note(
+            "Note: the data is sorted by label. Unless that is how it really arrives, --shuffle will learn it better."
+        )
+
+
+def show_stop(folder: Path) -> None:
+    _note(f"Stopped and saved. To go on: nlcl train --resume --out {shlex.quote(str(folder))}")
 
 
 @contextmanager
@@ -53,11 +67,12 @@ def progress_bar() -> Iterator[Progress]:
     )
     task = bar.add_task("", rate=0)
     start = logged = time.monotonic()
+    first: int | None = None
 
     def advance(done: int, total: int) -> None:
-        nonlocal logged
-        now = time.monotonic()
-        bar.update(task, completed=done, total=total, rate=done / (now - start))
+        nonlocal logged, first
+        now, first = time.monotonic(), done if first is None else first
+        bar.update(task, completed=done, total=total, rate=(done - first) / (now - start))
         if not console.is_terminal and now - logged > _SECONDS_BETWEEN_LOG_LINES:
             logged = now
             console.print(bar.get_renderable())
@@ -70,7 +85,9 @@ def _percent(value: float | None, missing: str) -> str:
     return f"unknown: {missing}" if value is None else f"{value:.1f}%"
 
 
-def show_result(result: Result) -> None:
+def show_result(result: Result, folder: Path) -> None:
+    for fault in result.skipped:
+        _note(f"Skipped {fault}")
     noise = "" if result.label_noise is None else f" (the stream's was {100 - result.label_noise:.1f}%)"
     _show(
         {
@@ -78,12 +95,9 @@ def show_result(result: Result) -> None:
             "Memory purity": _percent(result.memory_purity, "there are no true labels") + noise,
             "Samples stored": f"{result.samples_stored:,}",
             "Training time": f"{result.train_seconds:.1f} s",
+            "Results": str(folder / RESULT_FILE),
         }
     )
-
-
-def show_location(path: Path) -> None:
-    _show({"Results": str(path)})
 
 
 def show_info() -> None:
@@ -100,6 +114,6 @@ def show_info() -> None:
             "data sets": ", ".join(DATASETS),
             "named streams": ", ".join(STREAMS),
             "methods": ", ".join(METHODS),
-            "models": ", ".join(MODELS),
+            "models": ", ".join([*MODELS, "timm/NAME"]),
         }
     )

@@ -1,18 +1,19 @@
-"""The named data sets, loaded whole as uint8."""
+"""Data sets, and the ones that are known by name."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from nlcl_fast.data import styles
+from nlcl_fast.data.part import Part
+from nlcl_fast.data.samples import ArraySamples
+from nlcl_fast.data.web_sets import read_food101n, read_mini_webvision
 from nlcl_fast.errors import InputError
-
-Labels = NDArray[np.int64]
 
 _DIGIT_CONFUSIONS = {2: 7, 3: 8, 5: 6, 6: 5, 7: 1}
 # fmt: off
@@ -29,73 +30,41 @@ _CIFAR100_SUPERCLASSES = (
 class Traits:
     """What is known of a data set before its files are read."""
 
-    torchvision_name: str | None
-    style: styles.Style
-    confusions: dict[int, int]
+    style: styles.Style | None = None
+    confusions: dict[int, int] = field(default_factory=dict)
     """For asymmetric noise: the look-alike class that a class is mistaken for."""
     superclasses: tuple[tuple[int, ...], ...] = ()
-
-
-DATASETS = {
-    "digits": Traits(None, styles.DIGITS, _DIGIT_CONFUSIONS),
-    "mnist": Traits("MNIST", replace(styles.DIGITS, statistics=(0.1307, 0.3081)), _DIGIT_CONFUSIONS),
-    # Ankle boot to sneaker, sneaker to sandal, pullover to shirt, and dress and coat to each other.
-    "fashion-mnist": Traits("FashionMNIST", styles.SILHOUETTES, {9: 7, 7: 5, 2: 6, 4: 3, 3: 4}),
-    "cifar10": Traits(
-        "CIFAR10",
-        replace(styles.PHOTOS, statistics=((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010))),
-        {9: 1, 2: 0, 3: 5, 5: 3, 4: 7},
-    ),
-    "cifar100": Traits(
-        "CIFAR100",
-        replace(styles.PHOTOS, statistics=((0.507, 0.487, 0.441), (0.267, 0.256, 0.276))),
-        {label: group[(at + 1) % 5] for group in _CIFAR100_SUPERCLASSES for at, label in enumerate(group)},
-        _CIFAR100_SUPERCLASSES,
-    ),
-}
-
-
-class Part(NamedTuple):
-    pictures: Tensor
-    """`[samples, channels, height, width]`, uint8."""
-    labels: Labels
-
-    def take(self, rows: Labels) -> "Part":
-        return Part(self.pictures[rows], self.labels[rows])
+    ordered: bool = True
+    """Whether the samples' order is one in which they could arrive."""
 
 
 @dataclass(frozen=True)
 class Dataset:
     name: str
     traits: Traits
-    classes: list[str]
     train: Part
-    test: Part
+    test: Part | None
 
     def holding_out(self, share: float) -> "Dataset":
         """The same, with a fixed share of the training set in place of the test set."""
-        train, test = _cut(self.train, share)
+        train, test = self.train.cut(share)
         return replace(self, train=train, test=test)
 
 
-def _cut(part: Part, share: float) -> tuple[Part, Part]:
-    """Set aside evenly spaced samples of each class."""
-    by_class = part.labels.argsort(kind="stable")
-    aside = np.diff(np.floor(np.arange(len(by_class) + 1) * share)) > 0
-    if not aside.any():
-        raise InputError(f"a share of {share} holds out none of the {len(by_class)} training samples")
-    return part.take(np.sort(by_class[~aside])), part.take(np.sort(by_class[aside]))
+def _clean_part(name: str, pictures: NDArray[Any], labels: Any, classes: list[str]) -> Part:
+    labels = np.asarray(labels, np.int64)
+    return Part(ArraySamples(pictures, name), np.arange(len(labels)), labels, classes, truth=labels)
 
 
-def _bundled_digits() -> tuple[list[str], Part, Part]:
+def _bundled_digits(_root: Path, _download: bool) -> tuple[Part, Part]:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    pictures = torch.from_numpy(digits.images * (255 / 16)).round().byte()[:, None]
-    return [str(digit) for digit in digits.target_names], *_cut(Part(pictures, digits.target.astype(np.int64)), 0.2)
+    pictures = (digits.images * (255 / 16)).round().astype(np.uint8)
+    return _clean_part("digits", pictures, digits.target, [str(digit) for digit in digits.target_names]).cut(0.2)
 
 
-def _from_torchvision(name: str, root: Path, download: bool) -> tuple[list[str], Part, Part]:
+def _from_torchvision(name: str, root: Path, download: bool) -> tuple[Part, Part]:
     from torchvision import datasets
 
     try:
@@ -103,19 +72,51 @@ def _from_torchvision(name: str, root: Path, download: bool) -> tuple[list[str],
     except (RuntimeError, OSError, AssertionError) as error:
         remedy = f"the download failed: {error}" if download else "give its folder with --root, or add --download"
         raise InputError(f"{name} is missing or damaged under {root}; {remedy}") from error
-    # Grey pictures come without a channel axis, and colour ones have it last.
-    arrays = [torch.as_tensor(source.data) for source in sources]
-    pictures = [array[:, None] if array.dim() == 3 else array.permute(0, 3, 1, 2).contiguous() for array in arrays]
-    train, test = (Part(x, np.asarray(source.targets, np.int64)) for x, source in zip(pictures, sources, strict=True))
-    return list(sources[0].classes), train, test
+    train, test = (_clean_part(name, np.asarray(s.data), s.targets, list(s.classes)) for s in sources)
+    return train, test
+
+
+def _photos(mean: tuple[float, ...], std: tuple[float, ...]) -> styles.Style:
+    return replace(styles.PHOTOS, statistics=(mean, std))
+
+
+DATASETS: dict[str, tuple[Callable[[Path, bool], tuple[Part, Part]], Traits]] = {
+    "digits": (_bundled_digits, Traits(styles.DIGITS, _DIGIT_CONFUSIONS)),
+    "mnist": (
+        partial(_from_torchvision, "MNIST"),
+        Traits(replace(styles.DIGITS, statistics=(0.1307, 0.3081)), _DIGIT_CONFUSIONS),
+    ),
+    "fashion-mnist": (
+        partial(_from_torchvision, "FashionMNIST"),
+        # Ankle boot to sneaker, sneaker to sandal, pullover to shirt, and dress and coat to each other.
+        Traits(styles.DIGITS.mirroring(True), {9: 7, 7: 5, 2: 6, 4: 3, 3: 4}),
+    ),
+    "cifar10": (
+        partial(_from_torchvision, "CIFAR10"),
+        Traits(_photos((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)), {9: 1, 2: 0, 3: 5, 5: 3, 4: 7}),
+    ),
+    "cifar100": (
+        partial(_from_torchvision, "CIFAR100"),
+        Traits(
+            _photos((0.507, 0.487, 0.441), (0.267, 0.256, 0.276)),
+            {label: group[(at + 1) % 5] for group in _CIFAR100_SUPERCLASSES for at, label in enumerate(group)},
+            _CIFAR100_SUPERCLASSES,
+        ),
+    ),
+    "mini-webvision": (lambda root, _: read_mini_webvision(root), Traits(styles.PHOTOS, ordered=False)),
+    "food-101n": (lambda root, _: read_food101n(root), Traits(styles.PHOTOS, ordered=False)),
+}
+
+
+def dataset_name(text: str) -> str | None:
+    """The data set that `text` names, if any. Case and punctuation do not matter."""
+    return {known.replace("-", ""): known for known in DATASETS}.get(text.lower().replace("-", "").replace("_", ""))
 
 
 def load_dataset(name: str, root: Path, download: bool = False) -> Dataset:
-    """Load by name, in which case and punctuation do not matter, from torchvision's layout under `root`."""
-    spellings = {known.replace("-", ""): known for known in DATASETS}
-    known = spellings.get(name.lower().replace("-", "").replace("_", ""))
-    if known is None:
-        raise InputError(f"unknown data set {name!r}; choose from {', '.join(DATASETS)}")
-    traits = DATASETS[known]
-    source = traits.torchvision_name
-    return Dataset(known, traits, *(_from_torchvision(source, root, download) if source else _bundled_digits()))
+    if (known := dataset_name(name)) is None:
+        raise InputError(
+            f"{name!r} is neither a file, a folder nor a data set; the data sets are {', '.join(DATASETS)}"
+        )
+    read, traits = DATASETS[known]
+    return Dataset(known, traits, *read(root, download))

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from nlcl_fast.data.datasets import Dataset, Labels
+from nlcl_fast.data.datasets import Dataset
+from nlcl_fast.data.part import Labels
 from nlcl_fast.errors import InputError
 
 NOISE_KINDS = ("sym", "asym", "pair", "superclass")
@@ -10,11 +11,11 @@ NOISE_KINDS = ("sym", "asym", "pair", "superclass")
 
 def _wrong_labels(kind: str, label: int, dataset: Dataset) -> list[int]:
     """The labels that a sample of this class may get by mistake."""
-    classes, traits = len(dataset.classes), dataset.traits
+    classes, traits = len(dataset.train.classes), dataset.traits
     match kind:
         case "sym":
             return [other for other in range(classes) if other != label]
-        case "asym":
+        case "asym" if traits.confusions:
             return [traits.confusions[label]] if label in traits.confusions else []
         case "pair":
             return [(label + 1) % classes]
@@ -27,7 +28,7 @@ def noisy_labels(dataset: Dataset, kind: str, rate: float, rng: np.random.Genera
     """The training labels, with exactly the share `rate` of each affected class made wrong."""
     truth = dataset.train.labels
     given = truth.copy()
-    for label in range(len(dataset.classes)):
+    for label in range(len(dataset.train.classes)):
         if wrong := _wrong_labels(kind, label, dataset):
             members = np.flatnonzero(truth == label)
             flipped = rng.choice(members, round(rate * len(members)), replace=False)

@@ -21,7 +21,7 @@ _ORDERS: dict[tuple[str, str], Order] = {
     ("cifar10", "sym"): _SYMMETRIC_PAIRS,
     ("cifar10", "asym"): ((9, 1), (2, 0), (3, 5), (6, 8), (4, 7)),
     ("cifar100", "sym"): _CIFAR100_RANDOM,
-    ("cifar100", "superclass"): DATASETS["cifar100"].superclasses,
+    ("cifar100", "superclass"): DATASETS["cifar100"][1].superclasses,
 }
 
 

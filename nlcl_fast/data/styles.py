@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from torch import Tensor
+
 from nlcl_fast.ops import Jitter
 
 PerChannel = float | tuple[float, ...]
@@ -15,8 +17,11 @@ class Style:
     statistics: tuple[PerChannel, PerChannel] | None = None
     """The data set's own mean and deviation, as the papers give them."""
 
-    def standardised(self) -> "Style":
-        return replace(self, mean=self.statistics[0], std=self.statistics[1]) if self.statistics else self
+    def normalised(self, mean: PerChannel, std: PerChannel) -> "Style":
+        return replace(self, mean=mean, std=std)
+
+    def mirroring(self, mirror: bool) -> "Style":
+        return replace(self, jitter=replace(self.jitter, mirror=0.5 * mirror))
 
     @property
     def mirrors(self) -> bool:
@@ -42,4 +47,9 @@ PHOTOS = Style(
     ),
 )
 DIGITS = Style(mean=0.0, std=1.0, jitter=Jitter(scale=(0.9, 1.1), rotation=0.2, shift=2 / 28))
-SILHOUETTES = replace(DIGITS, jitter=replace(DIGITS.jitter, mirror=0.5))
+
+
+def style_of(pictures: Tensor, unit_range: bool) -> Style:
+    """Pictures in colour are taken for photos. Grey ones may be digits or letters, so they are never mirrored."""
+    style = DIGITS if (pictures == pictures[:, :1]).all() else PHOTOS
+    return style if unit_range else style.normalised(pictures.mean().item(), pictures.std(correction=0).item() or 1.0)

@@ -1,20 +1,22 @@
-"""The JSON task lists that PuriDivER and NTD publish, served from a data set's arrays."""
+"""The JSON task lists that PuriDivER and NTD publish, served from a data set's arrays or from picture files."""
 
 import glob
 import json
 import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator
+from itertools import accumulate, chain
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from nlcl_fast.data.datasets import Dataset, Labels, Part
-from nlcl_fast.data.stream import Stream, Truth
+from nlcl_fast.data.datasets import Dataset
+from nlcl_fast.data.folders import TEST_NAMES, read_class_folders, subfolder
+from nlcl_fast.data.part import Part, label_indices
+from nlcl_fast.data.samples import FileSamples
+from nlcl_fast.data.stream import Stream, Truth, stream_of
+from nlcl_fast.data.vocabulary import Label
 from nlcl_fast.errors import InputError
-
-Label = int | str
-"""3.0, as a data frame may write it, is the number 3. "3" stays text."""
 
 _PICTURE_NAME = re.compile(r"(?:^|[/\\])(train|test)[/\\]([^/\\]+)[/\\](\d+)\.\w+$")
 
@@ -22,41 +24,47 @@ _PICTURE_NAME = re.compile(r"(?:^|[/\\])(train|test)[/\\]([^/\\]+)[/\\](\d+)\.\w
 class Record(BaseModel):
     file_name: str
     label: Label
+    """3.0, as a data frame may write it, is the number 3. "3" stays text."""
     true_label: Label | None = None
 
 
 _RECORDS = TypeAdapter(list[Record])
 
 
-class _Reader:
-    """Reads lists that name the pictures of one part of a data set."""
+def _read(path: Path) -> list[Record]:
+    try:
+        return _RECORDS.validate_python(json.loads(path.read_bytes()))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = [f"record {step + 1}" if isinstance(step, int) else step for step in problem["loc"][:2]]
+        raise InputError(f"{', '.join([str(path), *place])}: {problem['msg']}") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} is not a readable JSON file: {error}") from None
 
-    def __init__(self, dataset: Dataset, part_name: str) -> None:
-        self._dataset, self._part_name = dataset, part_name
-        labels = getattr(dataset, part_name).labels
-        self._members = {name: np.flatnonzero(labels == at).tolist() for at, name in enumerate(dataset.classes)}
 
-    def read(self, path: Path) -> list[tuple[int, Record]]:
-        """Each record, after the row of its picture."""
-        try:
-            records = _RECORDS.validate_python(json.loads(path.read_bytes()))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            place = [f"record {step + 1}" if isinstance(step, int) else step for step in problem["loc"][:2]]
-            raise InputError(f"{', '.join([str(path), *place])}: {problem['msg']}") from None
-        except (OSError, ValueError) as error:
-            raise InputError(f"{path} is not a readable JSON file: {error}") from None
-        return [(self._row(record.file_name, path, number), record) for number, record in enumerate(records, 1)]
+def _rows(part: Part, part_name: str, lists: dict[Path, list[Record]]) -> Iterator[int]:
+    """In an array, train/cat/0007.png is the seventh cat."""
+    members = {name: part.rows[part.labels == at].tolist() for at, name in enumerate(part.classes)}
+    for path, records in lists.items():
+        for number, record in enumerate(records, 1):
+            match = _PICTURE_NAME.search(record.file_name)
+            if not (match and match[1] == part_name and 1 <= int(match[3]) <= len(members.get(match[2], ()))):
+                example = f"{part_name}/{part.classes[0]}/0001.png"
+                raise InputError(
+                    f"{path}, record {number}: {record.file_name!r} names no picture, as {example!r} would"
+                )
+            yield members[match[2]][int(match[3]) - 1]
 
-    def _row(self, file_name: str, path: Path, number: int) -> int:
-        if (match := _PICTURE_NAME.search(file_name)) and match[1] == self._part_name:
-            members, position = self._members.get(match[2], []), int(match[3])
-            if 1 <= position <= len(members):
-                return members[position - 1]
-        example = f"{self._part_name}/{self._dataset.classes[0]}/0001.png"
-        raise InputError(
-            f"{path}, record {number}: {file_name!r} names no picture of {self._dataset.name}, as {example!r} would"
-        )
+
+def _listed(source: Dataset | Path, part_name: str, lists: dict[Path, list[Record]]) -> Part:
+    records = [record for listed in lists.values() for record in listed]
+    labels = [record.label for record in records], [record.true_label for record in records]
+    if isinstance(source, Dataset) and isinstance(files := getattr(source, part_name).samples, FileSamples):
+        source = files.folder
+    if isinstance(source, Path):
+        return Part.of(FileSamples(source, [record.file_name.replace("\\", "/") for record in records]), *labels)
+    part = getattr(source, part_name)
+    return Part.of(part.samples, *labels)._replace(rows=np.fromiter(_rows(part, part_name, lists), np.int64))
 
 
 def _find(prefix: Path) -> list[Path]:
@@ -69,46 +77,30 @@ def _find(prefix: Path) -> list[Path]:
     return expected
 
 
-def _indices(labels: Sequence[Label | None], classes: list[Label]) -> Labels:
-    index: dict[Label | None, int] = {label: at for at, label in enumerate(classes)}
-    return np.array([index.get(label, -1) for label in labels], np.int64)
-
-
-def _test_set(dataset: Dataset, prefix: Path, train: list[tuple[int, Record]], classes: list[Label]) -> Part | None:
+def _test_set(source: Dataset | Path, prefix: Path, train: list[Record]) -> Part | None:
     """Lists permute the label ids. The test lists beside them say how, and failing that their true labels do."""
     test_name, renamed = re.subn(r"_train_.*(?=_rand\d+)", "_test", prefix.name)
-    if renamed and (paths := _find(prefix.with_name(test_name))):
-        reader = _Reader(dataset, "test")
-        if listed := [entry for path in paths for entry in reader.read(path)]:
-            labels = _indices([record.label for _, record in listed], classes)
-            if classes and labels.max() < 0:
-                raise InputError(f"{paths[0]} and the other test lists share no label with the stream")
-            return Part(dataset.test.pictures[[row for row, _ in listed]], labels)
-    ids = {dataset.train.labels[row]: record.true_label for row, record in train if record.true_label is not None}
-    if not ids:
+    if renamed and any((lists := {path: _read(path) for path in _find(prefix.with_name(test_name))}).values()):
+        return _listed(source, "test", lists)
+
+    ids = {PureWindowsPath(r.file_name).parent.name: r.true_label for r in train if r.true_label is not None}
+    folder = subfolder(source, TEST_NAMES) if ids and isinstance(source, Path) else None
+    test = source.test if isinstance(source, Dataset) else folder and read_class_folders(folder)
+    if not test or ids.keys().isdisjoint(test.classes):
         return None
-    test = dataset.test.take(np.flatnonzero(np.isin(dataset.test.labels, list(ids))))
-    return Part(test.pictures, _indices([ids[label] for label in test.labels], classes))
+    classes = sorted(set(ids.values()))
+    labels = label_indices([ids.get(str(name)) for name in test.classes], classes)[test.labels]
+    return test._replace(labels=labels, classes=classes, truth=None).take(np.flatnonzero(labels >= 0))
 
 
-def read_task_lists(dataset: Dataset, prefix: Path, seed: int) -> tuple[Stream, Truth]:
+def read_task_lists(source: Dataset | Path, prefix: Path, seed: int) -> tuple[Stream, Truth]:
     """Each task is shuffled, since some published lists are stored sorted."""
-    paths = _find(prefix)
-    if not paths:
+    lists = {path: _read(path) for path in _find(prefix)}
+    if not lists:
         raise InputError(
             f"there is no task list {prefix}_task0.json; give the path up to but not including _task0.json"
         )
-    rng, reader = np.random.default_rng(seed), _Reader(dataset, "train")
-    tasks = [reader.read(path) for path in paths]
-    listed = [task[at] for task in tasks for at in rng.permutation(len(task))]
-
-    given = [record.label for _, record in listed]
-    truth = [record.true_label for _, record in listed]
-    if len({type(label) for label in given + truth if label is not None}) > 1:
-        raise InputError(f"the task lists {prefix}_task*.json mix numbers and text as labels; use one or the other")
-    classes = sorted(set(given))
-    rows = np.array([row for row, _ in listed], np.int64)
-    stream = Stream(dataset.train.pictures, rows, _indices(given, classes), [len(task) for task in tasks], classes)
-    return stream, Truth(
-        None if None in truth else _indices(truth, classes), _test_set(dataset, prefix, listed, classes)
-    )
+    rng, sizes = np.random.default_rng(seed), [len(records) for records in lists.values()]
+    tasks = [start + rng.permutation(size) for start, size in zip(accumulate([0, *sizes]), sizes, strict=False)]
+    part = _listed(source, "train", lists)
+    return stream_of(part, tasks, _test_set(source, prefix, list(chain(*lists.values()))))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nlcl_fast.data.datasets import Labels
+from nlcl_fast.data.part import Labels
 from nlcl_fast.errors import InputError
 
 Order = tuple[tuple[int, ...], ...]

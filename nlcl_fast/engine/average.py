@@ -9,12 +9,13 @@ _ALIGNMENT = 64  # Elements. cuDNN and oneDNN take slower paths for weights that
 
 
 def _flatten(model: nn.Module) -> Tensor:
-    """Move the model's floating-point parameters and buffers into one vector, and return it."""
-    tensors = [tensor for tensor in (*model.parameters(), *model.buffers()) if tensor.is_floating_point()]
+    """Move the model's float32 parameters and buffers into one vector, and return it."""
+    tensors = [tensor for tensor in (*model.parameters(), *model.buffers()) if tensor.dtype is torch.float32]
     spans = [-(-tensor.numel() // _ALIGNMENT) * _ALIGNMENT for tensor in tensors]
     flat = tensors[0].new_zeros(sum(spans))
     for tensor, span in zip(tensors, flat.split(spans), strict=True):
-        tensor.data = span.as_strided(tensor.shape, tensor.stride()).copy_(tensor.data)
+        strides = torch.empty_like(tensor, device="meta").stride()  # Its own, unless it is a view with gaps.
+        tensor.data = span.as_strided(tensor.shape, strides).copy_(tensor.data)
     return flat
 
 
@@ -28,6 +29,9 @@ class MovingAverage:
     @torch.no_grad()
     def update(self, rate: Tensor | float) -> None:
         self._average.lerp_(self._student, rate)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self.model.state_dict()
 
     def restart(self) -> None:
         """Become a copy of the student."""

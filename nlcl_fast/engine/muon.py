@@ -45,12 +45,16 @@ class Muon:
     @torch.no_grad()
     def step(self) -> None:
         for weights, average in self._groups:
-            gradients = torch.stack([_as_matrix(weight.grad) for weight in weights])  # type: ignore[arg-type]
+            # A layer that this step did not reach has no gradient.
+            gradients = torch.stack([_as_matrix(torch.zeros_like(w) if w.grad is None else w.grad) for w in weights])
             average.lerp_(gradients, 1 - self._momentum)
             updates = orthogonalise(gradients.lerp_(average, self._momentum), self._dtype)
             matrices = [_as_matrix(weight) for weight in weights]
             torch._foreach_mul_(matrices, 1 - self._lr * self._weight_decay)
             torch._foreach_add_(matrices, gradients.copy_(updates).unbind(), alpha=-self._lr)
+
+    def state_dict(self) -> dict[int, Tensor]:
+        return {group: average for group, (_, average) in enumerate(self._groups)}
 
     def zero_grad(self) -> None:
         for weight in self._weights:
@@ -58,12 +62,12 @@ class Muon:
 
 
 def split_hidden(model: nn.Module) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
-    """The weights that suit Muon, and the other parameters.
+    """The weights that suit Muon, and the other trained parameters.
 
     Muon takes every convolution but the first or, where there are none, every linear layer but the last.
     """
     convolutions = [module.weight for module in model.modules() if isinstance(module, nn.Conv2d)]
     linears = [module.weight for module in model.modules() if isinstance(module, nn.Linear)]
     hidden = set(convolutions[1:] if convolutions else linears[:-1])
-    parameters = list(model.parameters())
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     return [p for p in parameters if p in hidden], [p for p in parameters if p not in hidden]

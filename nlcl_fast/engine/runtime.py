@@ -1,8 +1,10 @@
 """The device and precision that a learner runs on, so that methods need not know either."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any, Literal, Protocol
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
@@ -40,14 +42,16 @@ def _has_fast_bfloat16(device: torch.device) -> bool:
 class Engine:
     """Owns a learner's device, precision and random numbers."""
 
-    def __init__(self, device: str = "auto", precision: Precision = "auto", seed: int = 0) -> None:
+    def __init__(
+        self, device: str = "auto", precision: Precision = "auto", seed: int = 0, channels_last: bool = True
+    ) -> None:
         self.device = _find_device(device)
         half = _has_fast_bfloat16(self.device) if precision == "auto" else precision == "bfloat16"
         self.dtype = torch.bfloat16 if half else torch.float32
-        self.seed = seed
+        self.seed, self.channels_last = seed, channels_last
         self.generator = torch.Generator(self.device).manual_seed(seed)
         self.recorder: Recorder | None = CudaRecorder(self.device, self.generator) if self._on_gpu else None
-        self._graphed: list[Graphed[Any]] = []
+        self._graphed: WeakSet[Graphed[Any]] = WeakSet()
 
     @property
     def precision(self) -> str:
@@ -58,11 +62,36 @@ class Engine:
         return self.device.type == "cuda"
 
     def place(self, model: nn.Module) -> nn.Module:
-        return model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        layout = torch.channels_last if self.channels_last else torch.preserve_format
+        return model.to(self.device, memory_format=layout)  # type: ignore[call-overload]
 
     def send(self, tensor: Tensor) -> Tensor:
-        """Copy a host tensor to the device, without waiting for the work that is queued there."""
-        return tensor.pin_memory().to(self.device, non_blocking=True) if self._on_gpu else tensor
+        """Copy a tensor to the device, without waiting for the work that is queued there."""
+        if self._on_gpu and tensor.is_cpu:
+            return tensor.contiguous().pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    def random_state(self) -> dict[str, Tensor]:
+        return {f"random.{self.device.type}": self.generator.get_state()}
+
+    def restore_random_state(self, state: Mapping[str, Tensor]) -> None:
+        """The state of another kind of device cannot be continued, so it only seeds this one."""
+        ((name, stored),) = [(name, tensor) for name, tensor in state.items() if name.startswith("random.")]
+        if name in self.random_state():
+            self.generator.set_state(stored.clone())
+        else:
+            self.generator.manual_seed(zlib.crc32(stored.numpy().data))
+
+    @contextmanager
+    def seeding_globals(self, position: int) -> Iterator[None]:
+        """Have PyTorch's own generator follow the seed and `position`, and afterwards go on as if nothing had been."""
+        default = torch.cuda.default_generators[self.device.index] if self._on_gpu else torch.default_generator
+        before = default.get_state()
+        default.manual_seed(zlib.crc32(f"{self.seed} {position}".encode()))
+        try:
+            yield
+        finally:
+            default.set_state(before)
 
     def wait(self) -> None:
         if self._on_gpu:
@@ -72,8 +101,8 @@ class Engine:
         """`step`, as one CUDA graph where there is a GPU. See `Graphed` for what it must promise."""
         if self.recorder is None:
             return step
-        self._graphed.append(Graphed(step, self.recorder))
-        return self._graphed[-1]
+        self._graphed.add(graphed := Graphed(step, self.recorder))
+        return graphed
 
     def forget_graphs(self) -> None:
         for step in self._graphed:
@@ -99,8 +128,19 @@ class Engine:
         with torch.no_grad(), evaluating(model):
             return self.forward(model, inputs)
 
-    def adam(self, parameters: list[nn.Parameter], lr: float) -> torch.optim.Adam:
-        return torch.optim.Adam(parameters, lr, fused=True, capturable=self._on_gpu)
+    def adam(self, parameters: list[nn.Parameter], lr: float, decay: float = 0.0) -> torch.optim.AdamW:
+        """`decay` is decoupled, and only for matrices. The state exists at once, so that it can be loaded."""
+        groups: list[dict[str, Any]] = [{"params": parameters}]
+        if decay:
+            groups = [
+                {"params": [p for p in parameters if p.dim() > 1], "weight_decay": decay},
+                {"params": [p for p in parameters if p.dim() <= 1]},
+            ]
+        optimiser = torch.optim.AdamW(groups, lr, weight_decay=0, fused=True, capturable=self._on_gpu)
+        for parameter in parameters:
+            moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+            optimiser.state[parameter] = {"step": torch.zeros((), device=self.device), **moments}
+        return optimiser
 
     @staticmethod
     def descend(loss: Tensor, *optimisers: Optimiser) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import ClassVar
 
 import torch
 from pydantic import Field
@@ -55,6 +56,8 @@ class NLOCL(Method[NLOCLSettings]):
     gpu_model = "preact-resnet18"
     default_memory = None
     standardises = True
+    defaults_for: ClassVar = {"pretrained": {"warmup_lr": 1e-4, "lr": 1e-3, "least_lr": 4e-5}}
+    saved = *Method.saved, "noisy", "seen", "projection", "prototypes"
 
     def __init__(self, setup: Setup, settings: NLOCLSettings) -> None:
         self.policy = NLOCLPolicy(
@@ -67,6 +70,7 @@ class NLOCL(Method[NLOCLSettings]):
         self.seen = torch.zeros(self.classes, dtype=torch.bool, device=self.device)
 
         self.net1 = self.engine.place(Embedded(self.model, settings.embedding, self.engine.seed))
+        self.projection = self.net1.projection
         self.net2 = MovingAverage(self.net1)
         self.optimiser = SGD(self.net1, settings.warmup_lr, momentum=0.9, weight_decay=settings.weight_decay)
         prototypes = PrototypeLoss(
@@ -91,14 +95,18 @@ class NLOCL(Method[NLOCLSettings]):
         clean, noisy = self.policy.separate(ops.masked_mse(logits, y, self.seen), y, self.engine.generator)
         self.prototypes.start(embeddings, y.where(clean.members, ops.PADDING))
 
+        self.reserve(self.memory, min(len(x), self.policy.keep_clean))
+        self.reserve(self.noisy, min(len(x), self.policy.keep_noisy))
         columns = {"samples": x, "positions": positions}
         clean_rows = self._join(self.memory, clean.members, clean.admit(self.memory, y, columns))
         columns["soft_labels"] = self.one_hot(y)
         noisy_rows = self._join(self.noisy, noisy.members, noisy.admit(self.noisy, y, columns))
         self._fine_tune(clean_rows, noisy_rows if self.settings.use_noisy else noisy_rows[:0])
-        if self.unbounded:
-            self.reserve(self.memory, self.policy.keep_clean)
-            self.reserve(self.noisy, self.policy.keep_noisy)
+
+    def trust(self, store: SlotStore, slots: Tensor) -> None:
+        super().trust(store, slots)
+        if store is self.noisy:
+            store.columns["soft_labels"][slots] = self.one_hot(store.labels[slots])
 
     def _warm_up(self, x: Tensor, y: Tensor) -> None:
         self.optimiser.forget_momentum()
@@ -110,7 +118,7 @@ class NLOCL(Method[NLOCLSettings]):
     def _warm_up_on(self, x: Tensor, y: Tensor, index: Tensor, padded: bool) -> None:
         real, rows = index >= 0, index.clamp(min=0)
         inputs = self.views.inputs(self.views.weak(x, rows))
-        logits = self.engine.forward(self.model, inputs, real if padded else None)
+        logits = self.logits(inputs, real if padded else None)
         self.engine.descend(_mean_loss(logits, self.one_hot(y[rows]) * real[:, None], real), self.optimiser)
 
     def _fine_tune(self, clean_rows: Tensor, noisy_rows: Tensor) -> None:
@@ -136,7 +144,7 @@ class NLOCL(Method[NLOCLSettings]):
         logits, embeddings = self.engine.forward(self.net1, inputs, real if padded else None)
         _, keys = self.engine.infer(self.net2.model, self.views.inputs(self.views.weak(pictures, noisy_rows)))
 
-        first_noisy = len(clean)
+        logits, first_noisy = self.masked(logits), len(clean)
         clean_loss = _mean_loss(logits[:first_noisy], targets, clean >= 0)  # Eq. 9
         noisy_loss = self._noisy_loss(noisy, logits[first_noisy:], embeddings[first_noisy:], keys)
         self.engine.descend(clean_loss + self.settings.lambda_u * noisy_loss, self.optimiser)  # Eq. 18
@@ -180,7 +188,7 @@ class NLOCL(Method[NLOCLSettings]):
     def _outputs(self, x: Tensor) -> tuple[Tensor, Tensor]:
         parts = [self.engine.infer(self.net1, self.views.inputs(part)) for part in x.split(2 * self.settings.minibatch)]
         logits, embeddings = map(torch.cat, zip(*parts, strict=True))
-        return logits, embeddings
+        return self.masked(logits), embeddings
 
     def _join(self, store: SlotStore, members: Tensor, rows: Tensor) -> Tensor:
         """The rows of a replay buffer, and those of its side of the chunk that did not enter it."""

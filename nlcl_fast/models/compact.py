@@ -9,7 +9,7 @@ _WIDTHS = (32, 64, 128)
 _SMALLEST_POOLED_SIDE = 6
 
 
-def compact(shape: tuple[int, int, int], classes: int) -> nn.Sequential:
+def compact(shape: tuple[int, ...], classes: int) -> nn.Sequential:
     """Three convolutions, each followed by max-pooling while the picture is large enough, and one residual block.
 
     In one pass, max-pooling learns far better than strided convolutions. Pooling ahead of BatchNorm and ReLU leaves

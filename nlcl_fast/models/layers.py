@@ -13,3 +13,8 @@ def conv_norm(
 class GlobalMean(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return nn.functional.adaptive_avg_pool2d(features, 1).flatten(1)
+
+
+def pools(model: nn.Module) -> bool:
+    """Whether it is one of our networks that takes pictures of any size."""
+    return any(isinstance(layer, GlobalMean) for layer in model.children())

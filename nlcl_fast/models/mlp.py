@@ -6,7 +6,7 @@ from torch import nn
 class MLP(nn.Sequential):
     """Two hidden layers of 512, as NLOCL uses for MNIST."""
 
-    def __init__(self, shape: tuple[int, int, int], classes: int) -> None:
+    def __init__(self, shape: tuple[int, ...], classes: int) -> None:
         width = 512
         super().__init__(
             nn.Flatten(),

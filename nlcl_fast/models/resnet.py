@@ -42,7 +42,7 @@ class PreActivationBlock(nn.Module):
 def resnet(
     depths: tuple[int, ...],
     width: int,
-    shape: tuple[int, int, int],
+    shape: tuple[int, ...],
     classes: int,
     *,
     ntd: bool = False,

@@ -1,39 +1,18 @@
 """What a run is asked to do."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from nlcl_fast.data.columns import Columns
 from nlcl_fast.data.noise import NOISE_KINDS
-from nlcl_fast.data.protocol import STREAMS
 from nlcl_fast.engine.runtime import Precision
-from nlcl_fast.errors import InputError
-from nlcl_fast.methods import find_method
+from nlcl_fast.learner.options import LearnerOptions
+from nlcl_fast.runs.presets import with_presets
 
-MAX_MEMORY = 10_000_000
 DEFAULT_TASKS = 5
-DEMO = {"data": "digits", "noise": "sym:0.4", "split": "blurry:0.1"}
-"""The run that is made when no data set is named."""
-DEMO_MEMORY = 300
-DEMO_SETTINGS = {"sift": {"batch": 8}, "ntd": {"batch": 8}, "nlocl": {"batch": 100}}
-"""The usual batches would cut a stream this short into too few."""
-
-Model = TypeVar("Model", bound=BaseModel)
-
-
-def parse(model: type[Model], values: Mapping[str, Any]) -> Model:
-    """Validate `values`, and say in one line what is wrong with them."""
-    try:
-        return model.model_validate(values)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        name = ".".join(map(str, problem["loc"]))
-        if problem["type"] == "extra_forbidden":
-            raise InputError(f"unknown setting {name!r}; choose from {', '.join(model.model_fields)}") from None
-        message = problem["msg"].removeprefix("Value error, ")
-        raise InputError(f"{name} {problem['input']!r}: {message}" if name else message) from None
 
 
 def _kind_and_share(text: str, kinds: tuple[str, ...]) -> tuple[str, float]:
@@ -59,56 +38,68 @@ def _parsed_by(parser: Callable[[str], object]) -> AfterValidator:
     return AfterValidator(check)
 
 
-class RunConfig(BaseModel, frozen=True, extra="forbid"):
+# Absolute, so that a run can be resumed from anywhere.
+Place = Annotated[Path, AfterValidator(Path.absolute)]
+
+
+class RunConfig(LearnerOptions, frozen=True, extra="forbid"):
     """The options of `nlcl train`, which docs/command.md explains."""
 
     data: str
-    root: Path = Path("data")
+    test: Place | None = None
+    root: Place = Field(Path("data"), validate_default=True)
     download: bool = False
+    label_column: str = "label"
+    path_column: str | None = None
+    ignore_column: tuple[str, ...] = ()
+    skip_bad: bool = False
+
     noise: Annotated[str, _parsed_by(parse_noise)] | None = None
     split: Annotated[str, _parsed_by(parse_blur)] | None = None
     tasks: int | None = Field(None, gt=0)
     order: Literal["random", "published"] = "random"
     cut_by: Literal["given", "true"] = "given"
-    task_lists: Path | None = None
+    task_lists: Place | None = None
     holdout: float | None = Field(None, gt=0, lt=1)
+    shuffle: bool | None = None
+    passes: int = Field(1, gt=0, le=1000)
 
-    method: str = "sift"
-    settings: dict[str, Any] = Field(default_factory=dict)
-    model: str | None = None
-    memory: int | None = Field(None, gt=0, le=MAX_MEMORY)
-    seed: int = Field(0, ge=0, lt=2**32)
+    start_from: Place | None = None
+    weights: Place | None = None
     device: str = "auto"
     precision: Precision = "auto"
+    save_every: float = Field(60, ge=0)
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(self.label_column, self.path_column, self.ignore_column)
+
+    @property
+    def learner_options(self) -> LearnerOptions:
+        return LearnerOptions(**self.model_dump(include=set(LearnerOptions.model_fields)))
 
     @model_validator(mode="before")
     @classmethod
     def _fill_dependent_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
-        method_name = values.get("method", "sift")
-        memory = find_method(method_name).default_memory
-        if "data" not in values:
-            if "task_lists" in values:
-                raise ValueError(
-                    "name the data set that the lists refer to, as in: nlcl train cifar10 --task-lists ..."
-                )
-            values = DEMO | values | {"settings": DEMO_SETTINGS.get(method_name, {}) | values.get("settings", {})}
-            memory = memory and DEMO_MEMORY
-        elif stream := STREAMS.get(str(values["data"]).lower()):
-            named = {"noise": stream.noise, "split": "disjoint", "order": "published", "model": stream.model}
-            values, memory = named | values | {"data": stream.data}, memory and stream.memory
+        if "data" not in values and values.keys() & {"task_lists", "start_from", "test"}:
+            raise ValueError("name the data set or the path to learn from, as in: nlcl train cifar10 ...")
+        values = with_presets(values)
         cuts = values.get("split") and values.get("order") != "published"
-        return (
-            {"tasks": DEFAULT_TASKS if cuts else None}
-            | values
-            | {"memory": memory if values.get("memory") is None else values["memory"]}
-        )
+        return {"tasks": DEFAULT_TASKS if cuts else None} | values
 
     @model_validator(mode="after")
     def _refuse_conflicts(self) -> Self:
-        if self.task_lists and (self.noise or self.split or self.tasks or self.holdout):
-            raise ValueError("task lists fix the stream, so --noise, --split, --tasks and --holdout do not apply")
+        cuts = self.split or self.tasks
+        if self.task_lists and (cuts or self.noise or self.holdout or self.passes > 1):
+            raise ValueError(
+                "task lists fix the stream, so --noise, --split, --tasks, --holdout and --passes do not apply"
+            )
+        if self.shuffle is False and (cuts or self.task_lists):
+            raise ValueError("each task is shuffled, so --no-shuffle does not apply")
+        if self.holdout and self.test:
+            raise ValueError("give either --test or --holdout")
         if self.order == "published" and (self.tasks or not self.split):
             raise ValueError("a published order fixes the tasks: give --split, and leave out --tasks")
-        if self.cut_by == "true" and not (self.tasks or self.split):
+        if self.cut_by == "true" and not cuts:
             raise ValueError("--cut-by needs tasks to cut: add --split or --tasks")
         return self

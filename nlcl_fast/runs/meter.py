@@ -26,14 +26,24 @@ class Meter:
         self._engine = engine
         self.seconds: dict[str, float] = defaultdict(float)
         self.peak_mib: dict[str, float] = defaultdict(float)
+        self._stage: str | None = None
+        self._since = 0.0
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        device = self._engine.device
-        if device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats(device)
-        start = time.perf_counter()
-        yield
-        self._engine.wait()
-        self.seconds[name] += time.perf_counter() - start
-        self.peak_mib[name] = max(self.peak_mib[name], _peak_mib(device))
+        if self._engine.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(self._engine.device)
+        self._stage, self._since = name, time.perf_counter()
+        try:
+            yield
+        finally:
+            self.read()
+            self._stage = None
+
+    def read(self) -> None:
+        """Bring the figures of the stage that is under way up to date."""
+        if name := self._stage:
+            self._engine.wait()
+            since, self._since = self._since, time.perf_counter()
+            self.seconds[name] += self._since - since
+            self.peak_mib[name] = max(self.peak_mib[name], _peak_mib(self._engine.device))

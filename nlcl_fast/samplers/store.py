@@ -1,4 +1,4 @@
-"""Fixed slots on a device. Only `count` and `reserve` read a value back."""
+"""Fixed slots on a device. Admitting and drawing read no value back."""
 
 import torch
 from torch import Tensor
@@ -41,22 +41,31 @@ class SlotStore:
     def count(self) -> int:
         return int((self.labels >= 0).sum())
 
-    @torch.inference_mode(False)
-    def reserve(self, arrivals: int) -> bool:
-        """Grow until there are free slots for `arrivals`, and return whether that moved the tensors."""
-        missing = self.count() + arrivals - self.capacity
-        if missing <= 0:
+    def reserve(self, arrivals: int, limit: int = MAX_CAPACITY) -> bool:
+        """Grow until `arrivals` have free slots or there are `limit`. Return whether that moved the tensors."""
+        if self.capacity >= limit or (needed := self.count() + arrivals) <= self.capacity:
             return False
-        added = max(missing, self.capacity)
+        self.grow(min(max(needed, 2 * self.capacity), limit))
+        return True
+
+    @torch.inference_mode(False)
+    def grow(self, capacity: int) -> None:
+        rows = self._rows + capacity - self.capacity
 
         def grown(column: Tensor, fill: int) -> Tensor:
-            fresh = column.new_full((self._rows + added - self.capacity, *column.shape[1:]), fill)
-            return torch.cat([column[: self.capacity], fresh])
+            fresh = column.new_full((rows, *column.shape[1:]), fill)
+            fresh[: self.capacity] = column[: self.capacity]
+            return fresh
 
         self._labels, self._scores = grown(self._labels, EMPTY), grown(self._scores, 0)
         self.columns = {name: grown(column, 0) for name, column in self.columns.items()}
-        self.capacity, self._rows = self.capacity + added, self._rows + added
-        return True
+        self.capacity, self._rows = capacity, rows
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Every slot's label, and views of the rest of the filled ones."""
+        filled = self.count()
+        columns = {"scores": self._scores, **self.columns}
+        return {"labels": self.labels} | {name: column[:filled] for name, column in columns.items()}
 
     @torch.inference_mode(False)
     def add_column(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:

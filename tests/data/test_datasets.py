@@ -8,7 +8,7 @@ from torchvision.datasets import cifar
 
 from nlcl_fast.data.datasets import load_dataset
 from nlcl_fast.errors import InputError
-from tests.data.helpers import numbered_dataset
+from tests.data.helpers import numbered_dataset, samples_of
 
 
 @pytest.mark.parametrize(("name", "folder"), [("mnist", "MNIST"), ("Fashion_MNIST", "FashionMNIST")])
@@ -19,8 +19,8 @@ def test_idx_files(tmp_path, name, folder):
         (raw / f"{part}-images-idx3-ubyte").write_bytes(struct.pack(">4I", 0x803, 3, 28, 28) + pixels.tobytes())
         (raw / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, 3) + bytes([7, 0, 9]))
     dataset = load_dataset(name, tmp_path)
-    assert np.array_equal(dataset.train.pictures, pixels[:, None])
-    assert (dataset.test.labels.tolist(), len(dataset.classes)) == ([7, 0, 9], 10)
+    assert np.array_equal(samples_of(dataset.train), pixels[:, None])
+    assert (dataset.test.labels.tolist(), len(dataset.train.classes)) == ([7, 0, 9], 10)
 
     (raw / "train-images-idx3-ubyte").write_bytes(struct.pack(">4I", 0x803, 3, 28, 28) + bytes(9))
     with pytest.raises(InputError, match="missing or damaged"):
@@ -39,17 +39,17 @@ def test_cifar_batches(tmp_path, monkeypatch, name, layout):
         (folder / file_name).write_bytes(pickle.dumps({"data": pixels, "labels": [1, 0]}))
     (folder / layout.meta["filename"]).write_bytes(pickle.dumps({layout.meta["key"]: ["owl", "fox"]}))
     dataset = load_dataset(name, tmp_path)
-    assert np.array_equal(dataset.test.pictures, pixels.reshape(2, 3, 32, 32))
-    assert dataset.classes == ["owl", "fox"]
+    assert np.array_equal(samples_of(dataset.test), pixels.reshape(2, 3, 32, 32))
+    assert dataset.train.classes == ["owl", "fox"]
 
 
 def test_the_bundled_digits_are_split_without_overlap(tmp_path):
     dataset = load_dataset("digits", tmp_path)
-    pictures = torch.cat([dataset.train.pictures, dataset.test.pictures])
+    pictures = torch.cat([samples_of(dataset.train), samples_of(dataset.test)])
     assert (len(dataset.test.labels), len(pictures.unique(dim=0)), pictures.max()) == (359, 1797, 255)
 
 
 def test_a_holdout_takes_the_same_share_of_each_class():
     dataset = numbered_dataset().holding_out(0.1)
     assert np.bincount(dataset.test.labels).tolist() == [10] * 10
-    assert not set(dataset.test.pictures.flatten().tolist()) & set(dataset.train.pictures.flatten().tolist())
+    assert not set(samples_of(dataset.test).flatten().tolist()) & set(samples_of(dataset.train).flatten().tolist())

@@ -8,8 +8,8 @@ from tests.data.helpers import numbered_dataset
 
 def confusion(dataset, kind, rate=0.4):
     stream, truth = generate_stream(dataset, 0, noise=(kind, rate))
-    counts = np.zeros((len(dataset.classes),) * 2, int)
-    np.add.at(counts, (truth.labels, stream.labels), 1)
+    counts = np.zeros((len(dataset.train.classes),) * 2, int)
+    np.add.at(counts, (truth.labels, stream.arrivals.labels), 1)
     return counts
 
 
@@ -20,8 +20,8 @@ def per_task(stream, labels):
 
 def test_nothing_is_changed_unasked():
     stream, truth = generate_stream(numbered_dataset(), 0)
-    assert stream.rows.tolist() == list(range(1000))
-    assert np.array_equal(stream.labels, truth.labels)
+    assert stream.arrivals.rows.tolist() == list(range(1000))
+    assert np.array_equal(stream.arrivals.labels, truth.labels)
 
 
 def test_symmetric_noise_flips_an_exact_share_to_every_other_class():
@@ -54,15 +54,15 @@ def test_superclass_noise_stays_in_the_superclass():
 @pytest.mark.parametrize("cut_by_truth", [False, True])
 def test_disjoint_tasks_are_pure_in_the_label_that_cuts_them(cut_by_truth):
     stream, truth = generate_stream(numbered_dataset(), 0, noise=("sym", 0.4), tasks=5, cut_by_truth=cut_by_truth)
-    cutting, other = (truth.labels, stream.labels) if cut_by_truth else (stream.labels, truth.labels)
+    cutting, other = (truth.labels, stream.arrivals.labels) if cut_by_truth else (stream.arrivals.labels, truth.labels)
     assert (per_task(stream, cutting) > 0).sum(1).tolist() == [2] * 5
     assert (per_task(stream, other) > 0).sum(1).min() > 2
-    assert sorted(stream.rows) == list(range(1000))
+    assert sorted(stream.arrivals.rows) == list(range(1000))
 
 
 def test_blurry_tasks_share_out_a_minority():
     stream, _ = generate_stream(numbered_dataset(each=200), 0, tasks=5, blur=0.1)
-    assert np.sort(per_task(stream, stream.labels)).tolist() == [[5] * 8 + [180] * 2] * 5
+    assert np.sort(per_task(stream, stream.arrivals.labels)).tolist() == [[5] * 8 + [180] * 2] * 5
 
 
 def test_tasks_need_not_divide_the_classes_but_cannot_outnumber_them():

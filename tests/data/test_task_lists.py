@@ -4,7 +4,7 @@ import pytest
 
 from nlcl_fast.data.task_lists import read_task_lists
 from nlcl_fast.errors import InputError
-from tests.data.helpers import numbered_dataset
+from tests.data.helpers import labels_of, numbered_dataset, samples_of
 
 PREFIX = "cifar10_train_blurry10_symN40_rand1_cls2"
 
@@ -28,41 +28,40 @@ def test_any_ids_come_back_as_they_were_given(tmp_path, labels, encoding):
     first, second, third = labels
     write(tmp_path, [record(2, 5, first), record(4, 1, second, unused=1)], [record(9, 100, third)], encoding=encoding)
     stream, truth = read(tmp_path)
-    given = {row: stream.classes[label] for row, label in zip(stream.rows, stream.labels, strict=True)}
+    given = {
+        row: stream.arrivals.classes[label]
+        for row, label in zip(stream.arrivals.rows, stream.arrivals.labels, strict=True)
+    }
     assert given == {42: first, 4: second, 999: third}
-    assert (len(stream.classes), stream.task_sizes) == (3, [2, 1])
+    assert (len(stream.arrivals.classes), stream.task_sizes) == (3, [2, 1])
     assert truth.labels is truth.test is None
 
 
 def test_each_task_is_shuffled_by_the_seed(tmp_path):
     write(tmp_path, *[[record(klass, n, klass) for n in range(1, 40)] for klass in range(10)], [])
     first, again, other = (read(tmp_path, seed)[0] for seed in (1, 1, 2))
-    assert first.labels.tolist() == sorted(first.labels)
-    assert first.rows.tolist() == again.rows.tolist() != other.rows.tolist()
+    assert first.arrivals.labels.tolist() == sorted(first.arrivals.labels)
+    assert first.arrivals.rows.tolist() == again.arrivals.rows.tolist() != other.arrivals.rows.tolist()
 
 
 def test_true_labels_name_the_test_classes_but_add_none(tmp_path):
     write(tmp_path, [record(0, 1, 8, true_label=8)], [record(1, 1, 6, true_label=6)], [record(2, 1, 6, true_label=5)])
     stream, truth = read(tmp_path)
-    assert stream.classes == [6, 8]
+    assert stream.arrivals.classes == [6, 8]
     assert truth.labels.tolist() == [1, 0, -1]
-    assert truth.test.labels.tolist() == [1, 0, -1] * 3
+    assert labels_of(truth.test) == [8, 6, 5] * 3
 
 
 def test_published_test_lists_are_found(tmp_path):
     write(tmp_path, [record(0, 1, 8), record(1, 1, 6)])
     write(tmp_path, [record(0, 3, 8, "test")], [record(1, 2, 6, "test")], prefix="cifar10_test_rand1_cls2")
     test = read(tmp_path)[1].test
-    assert (test.pictures.flatten().tolist(), test.labels.tolist()) == ([2, 1], [1, 0])
-
-    write(tmp_path, [record(0, 1, "8"), record(1, 1, "6")])
-    with pytest.raises(InputError, match="share no label with the stream"):
-        read(tmp_path)
+    assert (samples_of(test).flatten().tolist(), labels_of(test)) == ([2, 1], [8, 6])
 
 
 def test_whole_numbers_written_with_a_point(tmp_path):
     write(tmp_path, [record(0, 1, 8.0), record(1, 1, 6)])
-    assert repr(read(tmp_path)[0].classes) == "[6, 8]"
+    assert repr(read(tmp_path)[0].arrivals.classes) == "[6, 8]"
 
 
 @pytest.mark.parametrize(
@@ -70,7 +69,7 @@ def test_whole_numbers_written_with_a_point(tmp_path):
     [
         ([record(0, 1, 0), {"file_name": "train/class0/1.png"}], "task0.json, record 2, label: Field required"),
         ([record(0, 1, 0.5)], "record 1, label"),
-        ([record(0, 101, 0)], "record 1: 'train/class0/0101.png' names no picture of cifar10"),
+        ([record(0, 101, 0)], "record 1: 'train/class0/0101.png' names no picture"),
         ([record(0, 0, 0)], "names no picture"),
         ([record(0, 1, 0, "test")], "names no picture"),
         ([record(0, 1, 0), record(0, 2, "0")], "mix numbers and text"),

@@ -3,15 +3,15 @@ import torch
 
 from nlcl_fast.engine import Engine
 from nlcl_fast.methods import METHODS
-from tests.methods.helpers import feed, make_method, state_of
+from tests.methods.helpers import QUICK, feed, make_method
 from tests.tape import TapeRecorder, treat_cpu_as_device
-
-QUICK = {"sift": {}, "ntd": {"epochs": 3}, "nlocl": {"batch": 16, "minibatch": 4, "warmup_epochs": 1, "epochs": 2}}
 
 
 def two_tasks(name, engine, **options):
-    method = make_method(name, engine, **QUICK[name], **options)
-    for _ in range(2):
+    """The second brings a new class."""
+    method = make_method(name, engine, classes=5, known=3, **QUICK[name], **options)
+    for classes in 3, 4:
+        method.know(classes)
         feed(method, 10)
         feed(method, 1, size=3)
         list(method.end_task())
@@ -26,7 +26,7 @@ def test_a_step_reads_nothing_back_and_replays_exactly(monkeypatch, name):
     taped.recorder, plain.recorder = TapeRecorder(), TapeRecorder(captures=False)
     replayed, eager = two_tasks(name, taped), two_tasks(name, plain)
     assert taped.recorder.replays >= 10
-    torch.testing.assert_close(state_of(replayed), state_of(eager), rtol=0, atol=0)
+    torch.testing.assert_close(replayed.state_dict(), eager.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.gpu
@@ -38,7 +38,7 @@ def test_cuda_graphs_equal_eager_steps(monkeypatch, name):
     plain.recorder = TapeRecorder(captures=False)
     graphed, eager = (two_tasks(name, engine, model="mlp") for engine in (Engine("cuda", "float32"), plain))
     assert len(replays) >= 10
-    torch.testing.assert_close(state_of(graphed), state_of(eager), rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(graphed.state_dict(), eager.state_dict(), rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["sift", "ntd"])
@@ -51,12 +51,12 @@ def test_one_step_a_batch_and_nothing_grows(name):
         lambda model, inputs, _: trained.append(len(inputs[0])) if model.training else None
     )
     list(method.end_task())
-    addresses = [column.data_ptr() for column in state_of(method)[2].values()]
+    addresses = [column.data_ptr() for column in method.memory.columns.values()]
     feed(method, 30, size=10)
     # sift trains on two views of each arrival.
     assert len(trained) == 30
     assert max(trained) == {"sift": 30, "ntd": 20}[name]
-    columns = state_of(method)[2].values()
+    columns = method.memory.columns.values()
     assert [column.data_ptr() for column in columns] == addresses
     assert not any(column.requires_grad for column in columns)
 

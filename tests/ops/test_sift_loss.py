@@ -66,3 +66,16 @@ def test_flattening_keeps_an_improbable_class_learnable(target):
 def test_gradcheck():
     logits, *rest = arguments(3, 4, torch.float64)
     assert torch.autograd.gradcheck(lambda z: ops.sift_loss(z, *rest, flatten=0.2), logits.requires_grad_())
+
+
+def test_spare_outputs_change_nothing(target):
+    (logits, labels), prior = logits_and_labels(9, 5), torch.rand(5) + 0.1
+
+    def with_spare(count):
+        wide_prior = torch.nn.functional.pad(prior, (0, count))
+        wide_logits = torch.nn.functional.pad(logits, (0, count), value=-torch.inf)
+        noise = ops.noise_matrix(0.6, wide_prior, 0.5)
+        return losses_and_gradient(target, ops.sift_loss, wide_logits, labels, wide_prior, noise, flatten=0.3)
+
+    losses, gradient = with_spare(0)
+    assert_all_close(with_spare(3), (losses, torch.nn.functional.pad(gradient, (0, 3))))

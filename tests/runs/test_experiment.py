@@ -5,11 +5,16 @@ import numpy as np
 import pytest
 import torch
 
+from nlcl_fast.methods import Method
 from nlcl_fast.runs.config import RunConfig
 from nlcl_fast.runs.experiment import Experiment
-from tests.methods.helpers import state_of
+from nlcl_fast.runs.loop import Cursor, Loop
 
 QUICK = {"sift": {}, "ntd": {"epochs": 1}, "nlocl": {"epochs": 1, "warmup_epochs": 1}}
+
+
+def state_of(experiment):
+    return experiment.core.method.state_dict()
 
 
 def quick_experiment(method, **options):
@@ -25,7 +30,7 @@ def test_ntd_learns_the_digits_and_cleans_its_memory(device):
 
 
 def test_nlocl_learns_the_digits_and_states_what_it_stored(device):
-    settings = {"keep_noisy": 5}
+    settings = {"keep_noisy": 5, "minibatch": 32, "epochs": 10}
     result = Experiment(RunConfig(method="nlocl", settings=settings, model="mlp", noise="sym:0.2", device=device)).run()
     assert result.accuracy > 80
     assert result.memory_purity > 90
@@ -41,31 +46,32 @@ def test_one_seed_covers_everything(method):
         result = experiments[-1].run()
         scores.append((result.accuracy, result.memory_purity))
     first, again, other = experiments
-    torch.testing.assert_close(state_of(first.method), state_of(again.method), rtol=0, atol=0)
+    torch.testing.assert_close(state_of(first), state_of(again), rtol=0, atol=0)
     assert scores[0] == scores[1]
-    assert np.array_equal(first.stream.rows, again.stream.rows)
-    flipped = [set(e.stream.rows[e.stream.labels != e._truth.labels]) for e in experiments]
+    assert np.array_equal(first.stream.arrivals.rows, again.stream.arrivals.rows)
+    flipped = [set(e.stream.arrivals.rows[e.stream.arrivals.labels != e._truth.labels]) for e in experiments]
     assert flipped[0] == flipped[1] != flipped[2]
-    assert not np.array_equal(first.stream.rows, other.stream.rows)
+    assert not np.array_equal(first.stream.arrivals.rows, other.stream.arrivals.rows)
 
 
 @pytest.mark.parametrize("method", QUICK)
-def test_every_sample_is_seen_once_and_progress_ends_full(method):
+def test_every_sample_is_seen_once_and_progress_ends_full(monkeypatch, method):
     experiment, labels, reports = quick_experiment(method), [], []
-    observe = experiment.method.observe
-    experiment.method.observe = lambda x, y: (labels.extend(y.tolist()), observe(x, y))
+    observe = Method.observe
+    monkeypatch.setattr(Method, "observe", lambda self, x, y: (labels.extend(y.tolist()), observe(self, x, y)))
     result = experiment.run(lambda *report: reports.append(report))
-    assert labels == experiment.stream.labels.tolist()
+    assert labels == experiment.stream.arrivals.labels.tolist()
     assert result.samples_seen == len(labels)
     assert reports[-1][0] == reports[-1][1]
 
 
 def test_sift_is_not_told_the_task_boundaries():
     told, untold = quick_experiment("sift"), quick_experiment("sift")
-    untold.stream = replace(untold.stream, task_sizes=[len(untold.stream.rows)])
+    one_task = replace(untold.stream, task_sizes=[len(untold.stream.arrivals.rows)])
+    untold.loop = Loop(untold.core, one_task, Cursor(), skip_bad=False)
     told.run()
     untold.run()
-    torch.testing.assert_close(state_of(told.method), state_of(untold.method), rtol=0, atol=0)
+    torch.testing.assert_close(state_of(told), state_of(untold), rtol=0, atol=0)
 
 
 def test_arbitrary_ids_are_reported_and_true_labels_reach_only_the_metrics(tmp_path):
@@ -74,11 +80,11 @@ def test_arbitrary_ids_are_reported_and_true_labels_reach_only_the_metrics(tmp_p
             records = [{"file_name": f"train/{task}/{n + 1}.png", "label": y, **truth} for n, y in enumerate(labels)]
             (tmp_path / f"{prefix}_task{task}.json").write_text(json.dumps(records))
         experiment = Experiment(RunConfig(data="digits", task_lists=tmp_path / prefix, device="cpu"))
-        return experiment.method, experiment.run()
+        return experiment, experiment.run()
 
-    (blind, blind_result), (method, result) = run("blind"), run("known", true_label=7)
+    (blind, blind_result), (told, result) = run("blind"), run("known", true_label=7)
     assert result.classes == [3, 7, 1_000_000]
-    assert method.predict(method.samples[:1]).shape == (1, 3)
+    assert told.core.method.classes == 3
     assert result.memory_purity == pytest.approx(100 / 3)
     assert blind_result.memory_purity is blind_result.accuracy is None
-    torch.testing.assert_close(state_of(blind), state_of(method), rtol=0, atol=0)
+    torch.testing.assert_close(state_of(blind), state_of(told), rtol=0, atol=0)

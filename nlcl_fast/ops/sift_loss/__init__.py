@@ -34,7 +34,8 @@ def sift_loss(
     Args:
         logits: `[samples, classes]`.
         labels: `[samples]`, the given labels.
-        prior: `[classes]`, how often each label is given. Positive; it need not sum to one.
+        prior: `[classes]`, how often each label is given. It need not sum to one. Zero marks a spare output,
+            whose logits should be -inf.
         noise: B, from `noise_matrix`.
         flatten: The weight of an added mean of `-log_softmax(logits)`, which keeps improbable classes learnable.
         reduction: "mean", "sum", or "none" for one loss per sample.

@@ -37,7 +37,7 @@ def _sift_loss(
     top, total = softmax_statistics(starts, stride, classes, BLOCK)
 
     shared, direct = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
-    shifted_sum = tl.zeros([ROWS], tl.float32)
+    shifted_sum, present = tl.zeros([ROWS], tl.float32), tl.zeros([], tl.float32)
     prior_left, prior_base = tl.zeros([], tl.float32), tl.zeros([], tl.float32)
     for first in range(0, classes, BLOCK):
         columns = first + tl.arange(0, BLOCK)
@@ -46,7 +46,8 @@ def _sift_loss(
         exps = tl.exp(shifted)
         shared += tl.sum(exps * _load_vector(right, columns, classes)[None, :], 1)
         direct += tl.sum(exps * (frequency * _load_vector(diagonal, columns, classes))[None, :], 1)
-        shifted_sum += tl.sum(tl.where((columns[None, :] < classes) & (flatten != 0), shifted, 0.0), 1)
+        shifted_sum += tl.sum(tl.where((frequency[None, :] > 0) & (flatten != 0), shifted, 0.0), 1)
+        present += tl.sum((frequency > 0).to(tl.float32))
         prior_left += tl.sum(frequency * _load_vector(left, columns, classes))
         prior_base += tl.sum(frequency * (_load_vector(base, columns, classes) + EPSILON))
 
@@ -59,18 +60,20 @@ def _sift_loss(
 
     if upstream is None:
         loss = tl.log(any_label / (given * load_at_labels(prior, 1, label, classes)))
-        tl.store(out + row, loss + flatten * (tl.log(total) - shifted_sum / classes))
+        tl.store(out + row, loss + flatten * (tl.log(total) - shifted_sum / present))
     else:
         weight = tl.load(upstream + row)[:, None]
         for first in range(0, classes, BLOCK):
             columns = first + tl.arange(0, BLOCK)
             column_right = _load_vector(right, columns, classes)[None, :]
-            column_direct = _load_vector(prior, columns, classes) * _load_vector(diagonal, columns, classes)
+            frequency = _load_vector(prior, columns, classes)
+            column_direct = frequency * _load_vector(diagonal, columns, classes)
             pull = column_direct[None, :] + prior_left * column_right + prior_base
             noise_row = own_left[:, None] * column_right + own_base[:, None]
             noise_row += tl.where(columns[None, :] == label[:, None], own_diagonal[:, None], 0.0)
             truth = tl.exp(load_tile(starts, stride, columns, classes, float("-inf")) - top[:, None]) / total[:, None]
-            gradient = truth * (pull / any_label[:, None] - noise_row / given[:, None] + flatten) - flatten / classes
+            gradient = truth * (pull / any_label[:, None] - noise_row / given[:, None] + flatten)
+            gradient -= tl.where(frequency > 0, flatten / present, 0.0)[None, :]
             pointers = out + row[:, None] * classes + columns[None, :]
             tl.store(pointers, weight * gradient, mask=columns[None, :] < classes)
 

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 
-def noise_matrix(trust: float, presence: Tensor, blend: Tensor | float = 0.0) -> Tensor:
+def noise_matrix(trust: Tensor | float, presence: Tensor, blend: Tensor | float = 0.0) -> Tensor:
     """The `[4, classes]` form of a matrix with `trust` on its diagonal and the rest of each row spread evenly.
 
     Args:
         trust: The assumed chance that a label is right.
-        presence: `[classes]`, positive: how common each true class is now.
+        presence: `[classes]`: how common each true class is now. Zero marks a spare output, which is no class.
         blend: How far to move, from 0 to 1, toward the same matrix with its columns weighted by `presence` and its
             rows normalised again.
     """
-    off_diagonal = (1 - trust) / (presence.shape[0] - 1)
+    off_diagonal = (1 - trust) / (presence.count_nonzero() - 1).clamp(min=1).to(presence.dtype)
     excess = trust - off_diagonal
     weighted = blend / (off_diagonal * presence.sum() + excess * presence)
     plain = (1 - blend) * torch.ones_like(presence)

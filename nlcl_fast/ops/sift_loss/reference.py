@@ -11,4 +11,4 @@ def sift_loss(logits: Tensor, labels: Tensor, prior: Tensor, noise: Tensor, flat
     truth = log_truth.exp()
     given = (truth * diagonal + (truth * right).sum(1, keepdim=True) * left + base + EPSILON) * prior
     losses = (given.sum(1) / at_labels(given, labels)).log()
-    return losses - flatten * log_truth.mean(1) if flatten else losses
+    return losses - flatten * log_truth.where(prior > 0, 0).sum(1) / (prior > 0).sum() if flatten else losses

@@ -1,0 +1,165 @@
+"""CSV and JSON Lines files as people save them, read in chunks of rows whose index is their line number."""
+
+import csv
+import json
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from nlcl_fast.errors import InputError
+
+_SEPARATORS = ",;\t|"
+_LINES_SEARCHED = 50
+_CELLS_AT_ONCE = 500_000
+_DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
+
+
+def column_key(name: str) -> str:
+    return name.strip().casefold()
+
+
+class Sheet(NamedTuple):
+    path: Path
+    names: list[str]
+    """Each column's key. A column without a name has the empty one."""
+    chunks: Iterator[pd.DataFrame]
+    """Columns are numbered. Empty rows are left out, and an empty cell is NaN."""
+    decimal: str = "."
+
+
+def open_sheet(path: Path, landmarks: Collection[str], text: Collection[str]) -> Sheet:
+    """The header is the first row that has one of the `landmarks`. Columns in `text` are never read as numbers."""
+    try:
+        sheet = (
+            _open_json_lines(path) if path.suffix.lower() in (".jsonl", ".ndjson") else _open_csv(path, landmarks, text)
+        )
+    except UnicodeError:
+        raise _not_utf8(path) from None
+    named = [name for name in sheet.names if name]
+    if len(set(named)) < len(named):
+        raise InputError(f"{path} has two columns named {next(name for name in named if named.count(name) > 1)!r}")
+    return sheet._replace(chunks=_explained(path, sheet.chunks))
+
+
+def _not_utf8(path: Path) -> InputError:
+    return InputError(f"{path} is not UTF-8 text; save it again as UTF-8")
+
+
+def _explained(path: Path, chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    try:
+        yield from chunks
+    except UnicodeError:
+        raise _not_utf8(path) from None
+    except pd.errors.ParserError as error:
+        raise InputError(f"{path} is not a readable CSV file: {str(error).rpartition('error: ')[2].strip()}") from None
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _open_csv(path: Path, landmarks: Collection[str], text: Collection[str]) -> Sheet:
+    with path.open(encoding="utf-8-sig") as file:
+        lines = list(islice(file, 4 * _LINES_SEARCHED))
+    try:
+        readings = [
+            (number, separator, [column_key(cell) for cell in _cells(line, separator)])
+            for number, line in enumerate(lines[:_LINES_SEARCHED], 1)
+            for separator in sorted(_SEPARATORS, key=lambda separator: -len(_cells(line, separator)))
+        ]
+    except csv.Error as error:
+        raise InputError(f"{path} is not a readable CSV file: {error}") from None
+    if not (readings := [reading for reading in readings if any(reading[2])]):
+        raise InputError(f"{path} is empty")
+    # Failing a landmark, the widest row is likelier to be the header than a title is.
+    widest = max(readings, key=lambda reading: sum(map(bool, reading[2])))
+    header_line, separator, names = next((r for r in readings if not set(r[2]).isdisjoint(landmarks)), widest)
+
+    # 1,234 alone could be a thousand or one, so it decides nothing, and is later refused as not a number.
+    cells = [
+        cell
+        for line in (lines[header_line:] if separator != "," else ())
+        for name, cell in zip(names, _cells(line, separator), strict=False)
+        if name not in text
+    ]
+    decimal = "," if any(_DECIMAL_COMMA.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in cells) else "."
+    as_text = [column for column, name in enumerate(names) if name in text or not name]
+    return Sheet(path, names, _csv_chunks(path, header_line, separator, decimal, len(names), as_text), decimal)
+
+
+def _csv_chunks(
+    path: Path, header_line: int, separator: str, decimal: str, width: int, as_text: list[int]
+) -> Iterator[pd.DataFrame]:
+    # One column more than the header has, to catch a row that is too long: pandas would drop its end.
+    with pd.read_csv(
+        path,
+        sep=separator,
+        decimal=decimal,
+        encoding="utf-8-sig",
+        header=None,
+        names=range(width + 1),
+        index_col=False,
+        skiprows=header_line,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        dtype=dict.fromkeys([*as_text, width], object),
+        keep_default_na=False,
+        na_values=[""],
+        low_memory=False,
+        chunksize=max(_CELLS_AT_ONCE // width, 1),
+    ) as reader:
+        for chunk in reader:
+            chunk.index += header_line + 1
+            for column in chunk.select_dtypes(exclude=["number", "bool"]):
+                stripped = [cell.strip() or None if isinstance(cell, str) else cell for cell in chunk[column]]
+                chunk[column] = pd.Series(stripped, chunk.index, object)
+            if (line := chunk.pop(width).first_valid_index()) is not None:
+                raise InputError(
+                    f"{path}, line {line}: it has more cells than the header; quote any that holds {separator!r}"
+                )
+            yield chunk.dropna(how="all")
+
+
+def _records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """A list, such as an embedding, is spread over columns `name[0]`, `name[1]` and so on."""
+    with path.open(encoding="utf-8-sig") as file:
+        for number, line in enumerate(file, 1):
+            if not line.strip():
+                continue
+            try:
+                record = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"{path}, line {number}: it is not JSON: {getattr(error, 'msg', error)}") from None
+            if not isinstance(record, dict):
+                raise InputError(f"{path}, line {number}: each line must be one JSON object")
+            cells: dict[str, Any] = {}
+            for name, value in record.items():
+                key = column_key(name)
+                cells |= {f"{key}[{at}]": v for at, v in enumerate(value)} if isinstance(value, list) else {key: value}
+            yield number, cells
+
+
+def _open_json_lines(path: Path) -> Sheet:
+    names = list(dict.fromkeys(name for _, record in islice(_records(path), _LINES_SEARCHED) for name in record))
+    if not names:
+        raise InputError(f"{path} is empty")
+
+    def chunks() -> Iterator[pd.DataFrame]:
+        records, known = _records(path), set(names)
+        while chunk := dict(islice(records, max(_CELLS_AT_ONCE // 10 // len(names), 1))):
+            for line, record in chunk.items():
+                if longer := [
+                    name for name in record.keys() - known if f"{name.partition('[')[0]}[0]" in known and "[" in name
+                ]:
+                    raise InputError(
+                        f"{path}, line {line}: {longer[0].partition('[')[0]!r} is longer than in the first lines"
+                    )
+            rows = [[record.get(name) for name in names] for record in chunk.values()]
+            yield pd.DataFrame(rows, index=list(chunk), dtype=object)
+
+    return Sheet(path, names, chunks())

@@ -1,0 +1,154 @@
+"""What a sheet's columns mean: a manifest of pictures, or a table of numeric features."""
+
+import sys
+from array import array
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from nlcl_fast.data.columns import Columns
+from nlcl_fast.data.form import LARGEST_VALUE
+from nlcl_fast.data.samples import FileSamples, Samples, Scratch, SpooledSamples
+from nlcl_fast.data.sheets import Sheet, column_key, open_sheet
+from nlcl_fast.data.vocabulary import Label, as_labels
+from nlcl_fast.errors import InputError
+
+TRUE_LABEL = "true_label"
+_NAME_COLUMNS = "item", "id", "unnamed: 0"
+
+
+class Table(NamedTuple):
+    samples: Samples
+    labels: list[Label]
+    truth: list[Label] | None
+
+
+def read_table(path: Path, columns: Columns, labelled: bool) -> Table:
+    label, picture = column_key(columns.label), column_key(columns.path or "path")
+    landmarks = [label] if labelled else [label, picture, *(columns.features or ())[:1]]
+    sheet = open_sheet(path, landmarks, [label, picture, TRUE_LABEL, *_NAME_COLUMNS])
+    if labelled:
+        _require(sheet, label, "name the labels' column with --label-column")
+    if columns.path:
+        _require(sheet, picture, "check --path-column")
+
+    is_manifest = picture in sheet.names
+    # A first column without a name is how pandas and R write their index.
+    naming = next((sheet.names.index(n) for n in _NAME_COLUMNS if n in sheet.names), None if sheet.names[0] else 0)
+    features = [] if is_manifest else _feature_columns(sheet, columns, [label, TRUE_LABEL, *_NAME_COLUMNS])
+    scratch, lines = Scratch(), array("q")
+    names: list[str] = []
+    labels: dict[str, list[Label]] = {name: [] for name in (label, TRUE_LABEL) if labelled and name in sheet.names}
+    for chunk in sheet.chunks:
+        lines.extend(chunk.index)
+        for name, values in labels.items():
+            values += _labels(sheet, chunk, name)
+        if is_manifest:
+            names += [str(cell).replace("\\", "/") for cell in _filled(sheet, chunk, picture)]
+        else:
+            _refuse_nameless(sheet, chunk)
+            scratch.file.write(_numbers(sheet, chunk, features).tobytes())
+            names += [] if naming is None else map(str, chunk[naming].dropna())
+    if not lines:
+        raise InputError(f"{path} has a header but no rows")
+
+    samples: Samples
+    if is_manifest:
+        samples = FileSamples(path.parent, names, (f"{path}, line", lines))
+    else:
+        samples = SpooledSamples(
+            scratch,
+            np.dtype(np.float32),
+            (len(lines), len(features)),
+            str(path),
+            names=names if len(names) == len(lines) else None,
+            columns=tuple(sheet.names[column] for column in features),
+        )
+    return Table(samples, labels.get(label, []), labels.get(TRUE_LABEL) if label != TRUE_LABEL else None)
+
+
+def read_corrections(path: Path) -> dict[str, Label]:
+    """The columns `item` and `label`."""
+    sheet = open_sheet(path, ["item"], ["item", "label"])
+    for name in "item", "label":
+        _require(sheet, name, "start from the output of `nlcl memory`")
+    corrections: dict[str, Label] = {}
+    for chunk in sheet.chunks:
+        cells = zip(chunk.index, _filled(sheet, chunk, "item"), _labels(sheet, chunk, "label"), strict=True)
+        for line, item, label in cells:
+            if corrections.setdefault(str(item), label) != label:
+                raise InputError(f"{path}, line {line}: an earlier line gives {item!r} another label")
+    return corrections
+
+
+def _require(sheet: Sheet, name: str, remedy: str) -> None:
+    if name not in sheet.names:
+        shown = ", ".join(map(repr, sheet.names[:8])) + ", ..." * (len(sheet.names) > 8)
+        raise InputError(f"{sheet.path} has no column {name!r}, only {shown}; {remedy}")
+
+
+def _feature_columns(sheet: Sheet, columns: Columns, reserved: Sequence[str]) -> list[int]:
+    positions = {name: column for column, name in enumerate(sheet.names)}
+    if columns.features:
+        for name in set(columns.features) - set(positions):
+            _require(sheet, name, "the learner was trained on that feature")
+        return [positions[name] for name in columns.features]
+    left_out = {"", *reserved, *map(column_key, columns.ignored)}
+    features = [column for name, column in positions.items() if name not in left_out]
+    if not features:
+        raise InputError(f"{sheet.path} has neither a column 'path' nor any features")
+    names = [sheet.names[column] for column in features]
+    # Without this, a first row of data would be taken for the header and lost.
+    numeric = pd.to_numeric(pd.Series(names), errors="coerce").notna().all() and set(reserved).isdisjoint(positions)
+    if numeric and names != [str(number) for number in range(len(names))]:
+        raise InputError(f"{sheet.path} has no header; add a first row that names the columns")
+    return features
+
+
+def _refuse_nameless(sheet: Sheet, chunk: pd.DataFrame) -> None:
+    for column, name in enumerate(sheet.names):
+        if column and not name and (line := chunk[column].first_valid_index()) is not None:
+            raise InputError(f"{sheet.path}, line {line}: column {column + 1} has a value, but no name in the header")
+
+
+def _filled(sheet: Sheet, chunk: pd.DataFrame, name: str) -> list[object]:
+    cells = chunk[sheet.names.index(name)]
+    if (empty := cells.isna()).any():
+        raise InputError(f"{sheet.path}, line {empty.idxmax()}: the {name} is empty")
+    return cells.tolist()
+
+
+def _labels(sheet: Sheet, chunk: pd.DataFrame, name: str) -> list[Label]:
+    labels: list[Label] = []
+    for line, cell in zip(chunk.index, _filled(sheet, chunk, name), strict=True):
+        try:
+            labels += [sys.intern(cell)] if isinstance(cell, str) and cell else as_labels([cell])
+        except InputError:
+            raise InputError(f"{sheet.path}, line {line}: the {name} {cell!r} is not an integer or a name") from None
+    return labels
+
+
+def _numbers(sheet: Sheet, chunk: pd.DataFrame, features: list[int]) -> NDArray[np.float32]:
+    numbers = chunk[features]
+    for column in numbers.select_dtypes(exclude=["number", "bool"]):
+        cells = numbers[column]
+        if sheet.decimal == ",":
+            cells = cells.astype(str).str.translate(str.maketrans(",.", ".,"))
+        numbers = numbers.copy(deep=False)
+        numbers[column] = pd.to_numeric(cells, errors="coerce")
+    values = numbers.to_numpy(np.float64)
+    if not (usable := abs(values) <= LARGEST_VALUE).all():
+        row, column = np.argwhere(~usable)[0]
+        cell, name = chunk[features[column]].iloc[row], sheet.names[features[column]]
+        place = f"{sheet.path}, line {chunk.index[row]}, column {name!r}"
+        if pd.isna(cell):
+            raise InputError(f"{place}: it is empty; fill it in, or leave the column out with --ignore-column")
+        raise InputError(
+            f"{place}: {str(cell)!r} is not a plain, finite number; leave the column out with --ignore-column or, "
+            "if it names pictures, give it to --path-column"
+        )
+    return values.astype(np.float32)

@@ -1,0 +1,298 @@
+"""A learner's state, and the few operations on it that the public `Learner` and the command are made of."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+
+from nlcl_fast.data.form import Batch, Form
+from nlcl_fast.data.part import Part
+from nlcl_fast.data.styles import Style
+from nlcl_fast.data.vocabulary import Label, Vocabulary
+from nlcl_fast.engine import Engine
+from nlcl_fast.engine.runtime import Precision
+from nlcl_fast.engine.state import copy_state, live_tensors
+from nlcl_fast.errors import InputError
+from nlcl_fast.learner.arrivals import Names, Waiting
+from nlcl_fast.learner.export import export_predictor
+from nlcl_fast.learner.network import OWN_MODULE, Network
+from nlcl_fast.learner.options import LearnerOptions, parse
+from nlcl_fast.methods import Method, find_method
+from nlcl_fast.methods.views import Views
+
+_LEAST_WIDTH = 16
+_EXAMPLES = 24
+_PREDICTED_VALUES = 750_000
+
+
+class Header(BaseModel):
+    """All of a learner that is not a tensor."""
+
+    options: LearnerOptions
+    classes: list[bool | int | str]
+    expected: int
+    form: Form | None
+    style: Style | None
+    width: int | None
+    names: dict[int, str]
+
+
+class Core:
+    """Samples reach it in its `form`, and labels as users give them. The first full batch builds the method."""
+
+    def __init__(
+        self,
+        options: LearnerOptions,
+        device: str,
+        precision: Precision,
+        module: nn.Module | None = None,
+        weights: Path | bool = True,
+    ) -> None:
+        self.options = options
+        # A module that is not ours may call view() on its activations.
+        self.engine = Engine(device, precision, options.seed, channels_last=module is None)
+        self.network = Network(options, self.engine, module, weights)
+        self.vocabulary, self.waiting, self.names = Vocabulary(), Waiting(), Names()
+        self.form: Form | None = None
+        self.style: Style | None = None
+        self.method: Method[Any] | None = None
+        self._views: Views | None = None
+        self._expected = 0
+        """How many classes the model is to know already, even if none of their samples has been learned."""
+
+    @property
+    def learned(self) -> int:
+        return self.method.offered if self.method else 0
+
+    @property
+    def arrived(self) -> int:
+        return self.learned + len(self.waiting)
+
+    @property
+    def wanted(self) -> int:
+        """How many more arrivals complete a batch."""
+        settings = (
+            self.method.settings
+            if self.method
+            else find_method(self.options.method).settings_type(**self.options.settings)
+        )
+        return settings.batch_after(self.learned) - len(self.waiting)
+
+    def form_for(self, examples: Batch, columns: tuple[str, ...] | None = None) -> Form:
+        """The learner's form or, if it has none yet, the one that it would take for these samples."""
+        if self.form:
+            return self.form
+        form = self.network.form_for(examples).model_copy(update={"columns": columns})
+        self.network.accept(form)
+        return form
+
+    def settle(self, form: Form) -> None:
+        """Fix the form, and with it every default that follows the data."""
+        if self.form:
+            return
+        method_type, network = find_method(self.options.method), self.network
+        suited: dict[str, Any] = {}
+        for kind in network.kinds(form):
+            suited |= method_type.defaults_for.get(kind, {})
+        settings = method_type.settings_type(**suited | self.options.settings)
+        self.options = self.options.model_copy(
+            update={"model": network.name_for(form), "settings": settings.model_dump()}
+        )
+        self.form, network.options = form, self.options
+
+    def unknown(self, labels: Sequence[Label]) -> list[Label]:
+        """The classes that `labels` would add, if there is room for them."""
+        fresh, most = self.vocabulary.unknown(labels), self.network.most_classes
+        if most and len(self.vocabulary.classes) + len(fresh) > most:
+            extra = fresh[max(most - len(self.vocabulary.classes), 0)] if fresh else self.vocabulary.classes[most]
+            raise InputError(f"the model has {most} outputs, so there is no room for the class {extra!r}")
+        return fresh
+
+    def expect(self, classes: Sequence[Label]) -> None:
+        self.vocabulary.add(self.unknown(classes))
+        self._expected = len(self.vocabulary.classes)
+
+    def prepare(self, part: Part) -> tuple[list[Label], Form]:
+        """Get ready for a whole source. Returns its classes as the learner spells them, and the form to read it in."""
+        form = self.form or self.form_for(part.samples.examples(part.spread(_EXAMPLES)), part.samples.columns)
+        classes = [self.vocabulary.spelled(label) for label in part.classes]
+        self.expect(classes)
+        self.settle(form)
+        return classes, form
+
+    def add(self, samples: Tensor, labels: Sequence[Label], names: Sequence[str] | None = None) -> None:
+        """Learn every batch that these samples complete."""
+        self.vocabulary.add(self.unknown(labels))
+        indices, start = self.vocabulary.indices(labels), 0
+        if names is not None:
+            self.names.by_position.update(enumerate(names, self.arrived))
+        while start < len(indices):
+            stop = start + self.wanted
+            self.waiting.add(samples[start:stop], indices[start:stop])
+            start = stop
+            if not self.wanted:
+                self.flush()
+        if self.names.crowded:
+            self._forget_names()
+
+    def flush(self) -> None:
+        if not self.waiting:
+            return
+        if self.method is None and self.form and self.form.is_pictures:
+            self.style = self.network.style_for(self.form, self.waiting.samples, self.style)
+        method = self._knowing(max(self.waiting.labels) + 1)
+        with self._training(method):
+            samples, labels = self.waiting.take()
+            method.observe(self._encoded(self.engine.send(samples)), self.engine.send(torch.tensor(labels)))
+
+    def end_task(self) -> Iterator[int]:
+        """As `Method.end_task`. A learner stored at any yield goes on from there."""
+        self.flush()
+        if method := self.method:
+            stages = method.end_task()
+            while True:
+                with self._training(method):
+                    rehearsed = next(stages, None)
+                if rehearsed is None:
+                    return
+                method.rehearsed += rehearsed
+                yield rehearsed
+
+    @contextmanager
+    def _training(self, method: Method[Any]) -> Iterator[None]:
+        """Whatever mode the caller is in."""
+        # Dropout in a module that is not ours draws from PyTorch's global generator, which no file could restore.
+        foreign = self.network.given is not None and not self.options.frozen
+        seeding = self.engine.seeding_globals(method.offered + method.rehearsed) if foreign else nullcontext()
+        with torch.inference_mode(False), torch.enable_grad(), seeding:
+            yield
+
+    @torch.inference_mode(False)
+    def _knowing(self, classes: int) -> Method[Any]:
+        """The method, built or widened if need be, with outputs for at least this many classes."""
+        assert self.form is not None
+        old, classes = self.method, max(classes, self._expected)
+        if old is None or classes > old.classes:
+            spare = max(1 << (classes - 1).bit_length(), _LEAST_WIDTH)
+            width = self.network.most_classes or (classes if old is None and classes == self._expected > 1 else spare)
+            state = old.state_dict() if old else None
+            self.engine.forget_graphs()
+            self.method = self._built(width, old.known if old else classes)
+            if state:
+                self.method.load_state_dict(state, widening=True)
+        assert self.method is not None
+        if classes > self.method.known:
+            self.method.know(classes)
+        return self.method
+
+    @torch.inference_mode(False)
+    def _built(self, width: int, known: int) -> Method[Any]:
+        assert self.form is not None
+        self._views = self.network.views(self.form, self.style)
+        return self.network.build(self._views, width, known)
+
+    def _encoded(self, samples: Tensor) -> Tensor:
+        assert self._views is not None
+        return self.network.encode(self._views, samples) if self.options.frozen else samples
+
+    def _probabilities(self, samples: Tensor) -> Iterator[Tensor]:
+        assert self.method is not None
+        for part in samples.split(min(max(_PREDICTED_VALUES // samples.shape[1:].numel(), 16), 1024)):
+            logits = self.method.predict(self._encoded(self.engine.send(part)))[:, : self.method.known]
+            if not (probabilities := logits.softmax(1, torch.float32).cpu()).isfinite().all():
+                raise InputError("training diverged: the model's outputs are not finite; lower the learning rate")
+            yield probabilities
+
+    def probabilities(self, samples: Tensor) -> Tensor:
+        """`[samples, classes]` on the host. A class that only waiting samples have gets zero."""
+        known = torch.cat(list(self._probabilities(samples)))
+        return nn.functional.pad(known, (0, len(self.vocabulary.classes) - known.shape[1]))
+
+    def best(self, samples: Tensor) -> tuple[Tensor, Tensor]:
+        """Each sample's highest probability, and that class's index."""
+        confidences, indices = zip(*[part.max(1) for part in self._probabilities(samples)], strict=True)
+        return torch.cat(confidences), torch.cat(indices)
+
+    def export(self, path: Path) -> None:
+        assert self.method is not None
+        assert self._views is not None
+        encoder = [self._views.normaliser, self.network.given] if self.options.frozen else []
+        stages = [
+            stage for stage in (*encoder, self.method.views.normaliser, self.method.predictor) if stage is not None
+        ]
+        export_predictor(path, stages, self._views.form, self.vocabulary.classes[: self.method.known])
+
+    def remembered(self) -> dict[int, int]:
+        """The class index of each sample that is stored or waiting, by its position in the stream."""
+        stored = self.method.remembered() if self.method else {}
+        return dict(sorted(stored.items())) | dict(enumerate(self.waiting.labels, self.learned))
+
+    def relabel(self, corrections: Mapping[str | int, Label]) -> None:
+        """By item, or by position for a sample that has no name."""
+        items = {position: self.names[position] for position in self.remembered()}
+        if missing := corrections.keys() - items.values():
+            raise InputError(f"{min(missing, key=str)!r} is not in the learner's memory, so it cannot be corrected")
+        self.vocabulary.add(self.unknown(list(corrections.values())))
+        by_item = dict(zip(corrections, self.vocabulary.indices(corrections.values()), strict=True))
+        indices = {position: by_item[item] for position, item in items.items() if item in by_item}
+        for position in [position for position in indices if position >= self.learned]:
+            self.waiting.labels[position - self.learned] = indices.pop(position)
+        if indices:
+            self._knowing(max(indices.values()) + 1).relabel(indices)
+
+    def _forget_names(self) -> None:
+        self.names.keep(self.method.remembered() if self.method else (), self.learned)
+
+    def _beside_the_method(self) -> dict[str, Tensor]:
+        """A given module's weights, where the method's state does not have them."""
+        return live_tensors("given", self.network.given) if self.options.frozen or self.method is None else {}
+
+    def snapshot(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        self._forget_names()
+        header = Header(
+            options=self.options,
+            classes=self.vocabulary.classes,
+            expected=self._expected,
+            form=self.form,
+            style=self.style,
+            width=self.method.classes if self.method else None,
+            names=self.names.by_position,
+        )
+        tensors = (
+            self._beside_the_method() | self.engine.random_state() | (self.method.state_dict() if self.method else {})
+        )
+        if self.waiting:
+            tensors |= {"waiting.samples": self.waiting.samples, "waiting.labels": torch.tensor(self.waiting.labels)}
+        return header.model_dump(mode="json"), tensors
+
+    @classmethod
+    def restore(
+        cls,
+        stored: Mapping[str, Any],
+        tensors: Mapping[str, Tensor],
+        device: str,
+        precision: Precision,
+        module: nn.Module | None = None,
+    ) -> "Core":
+        header = parse(Header, stored)
+        if header.options.model == OWN_MODULE and module is None:
+            raise InputError("this learner trained your own module; open it with Learner.load(path, model=module)")
+        if header.options.model != OWN_MODULE and module is not None:
+            raise InputError("this learner made its own model, so it takes none")
+        core = cls(header.options, device, precision, module, weights=False)
+        core.vocabulary, core.names = Vocabulary(header.classes), Names(header.names)
+        core.form, core.style, core._expected = header.form, header.style, header.expected
+        if header.form:
+            core.network.accept(header.form)
+        if header.width:
+            core.method = core._built(header.width, int(tensors["known"]))
+            core.method.load_state_dict(tensors)
+        copy_state(tensors, core._beside_the_method())
+        core.engine.restore_random_state(tensors)
+        if "waiting.labels" in tensors:
+            core.waiting.add(tensors["waiting.samples"], tensors["waiting.labels"].tolist())
+        return core

@@ -1,0 +1,49 @@
+"""The kinds of view that a method can ask for."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor, nn
+
+from nlcl_fast.data.form import Form
+from nlcl_fast.engine import Engine
+
+
+class Views(ABC):
+    """`weak` and `strong` give samples as they are stored, which can be joined before `inputs` converts them."""
+
+    normaliser: nn.Module
+    """`inputs` in plain PyTorch, for a predictor that must run without this library."""
+
+    def __init__(self, form: Form, engine: Engine) -> None:
+        self.form, self._device, self._generator = form, engine.device, engine.generator
+
+    def observe(self, samples: Tensor) -> None:  # noqa: B027
+        """Take note of arrivals."""
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {}
+
+    @abstractmethod
+    def inputs(self, samples: Tensor, mix: Tensor | None = None) -> Tensor:
+        """Unaugmented, and blended if there is a table from `ops.mixup`."""
+
+    @abstractmethod
+    def weak(self, samples: Tensor, index: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def strong(self, samples: Tensor, index: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def jittered_inputs(self, samples: Tensor, index: Tensor, strength: float) -> Tensor: ...
+
+    @abstractmethod
+    def cutmix(self, samples: Tensor, labels: Tensor, classes: int, chance: float) -> tuple[Tensor, Tensor]:
+        """Inputs and their soft targets."""
+
+    def mirrored_inputs(self, samples: Tensor) -> Tensor:
+        """`[views, samples, ...]`: each as it is and, where that keeps its class, mirrored."""
+        return self.inputs(samples)[None]
+
+    def cropped_inputs(self, samples: Tensor, resized: bool) -> Tensor:
+        """`[views, samples, ...]`: the corners and the centre, where there are such."""
+        return self.inputs(samples)[None]
