@@ -1,4 +1,6 @@
-"""Reading 2,048 JPEG photographs into batches of 224 × 224, on all cores."""
+"""Reading 1,024 JPEG photographs into batches of 224 × 224, on all cores."""
+
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from nlcl_fast.data.folders import read_class_folders
 from nlcl_fast.data.form import Form
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-COUNT = 2048
+COUNT = 1024
 
 
 @pytest.fixture(scope="module", params=[(224, 224), (500, 375), (1024, 768)], ids=str)
@@ -28,20 +30,29 @@ def folder(request, tmp_path_factory):
     return folder
 
 
-def ours(folder):
+def ours(folder, normalised):
     part, form = read_class_folders(folder), Form(shape=(3, 224, 224), dtype="uint8", resizes=True)
     for _, block, _ in part.samples.read_ahead(np.random.permutation(COUNT), form):
-        for batch in block.split(16):
+        for batch in block.split(16) if normalised else ():
             ops.augment(batch, ops.still_plans("cpu").expand(len(batch), -1), mean=MEAN, std=STD)
 
 
-def image_folder(folder):
-    steps = transforms.Resize(224), transforms.CenterCrop(224), transforms.ToTensor(), transforms.Normalize(MEAN, STD)
-    for _ in DataLoader(ImageFolder(folder, transforms.Compose(steps)), 16, True, num_workers=torch.get_num_threads()):
+def image_folder(folder, normalised):
+    finish = [transforms.ToTensor(), transforms.Normalize(MEAN, STD)] if normalised else [transforms.PILToTensor()]
+    transform = transforms.Compose([transforms.Resize(224), transforms.CenterCrop(224), *finish])
+    for _ in DataLoader(ImageFolder(folder, transform), 16, True, num_workers=torch.get_num_threads()):
         pass
 
 
-@pytest.mark.parametrize("contender", ["auto", "ImageFolder"])
+CONTENDERS = {
+    # A learner keeps bytes, and normalises them in the launch that augments them.
+    "auto": partial(ours, normalised=False),
+    "ours, then normalised": partial(ours, normalised=True),
+    "ImageFolder": partial(image_folder, normalised=True),
+    "ImageFolder to bytes": partial(image_folder, normalised=False),
+}
+
+
+@pytest.mark.parametrize("contender", CONTENDERS)
 def test_jpegs(timed, folder, contender):
-    read = ours if contender == "auto" else image_folder
-    timed(f"{COUNT:,} JPEGs of {folder.name}", contender, lambda: read(folder), slow=True)
+    timed(f"{COUNT:,} JPEGs of {folder.name}", contender, lambda: CONTENDERS[contender](folder), slow=True)

@@ -64,6 +64,7 @@ def test_settings_are_recorded_and_a_run_is_never_overwritten(tmp_path):
         ("--task-lists a/b", "name the data set"),
         ("digits --task-lists a/b --noise sym:0.1", "task lists fix the stream"),
         ("digits --cut-by true", "--cut-by needs tasks"),
+        ("--resume --out run --skip-bad", "there is no run to resume in run"),
         ("--out /dev/null/run", "cannot make the folder"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,15 @@ def test_a_damaged_picture(remedy):
     assert done.stderr.count("Skipped") == len(result()["skipped"]) == (remedy == "skip")
     good = [path for path in paths if path != paths[4] or remedy == "repair"]
     assert Learner.load("run").remembered() == {f"{p.parent.name}/{p.name}": p.parent.name for p in good}
+
+
+def test_names_that_are_not_utf8_and_a_folder_named_like_a_data_set():
+    paths = write_pictures("digits", 6)
+    paths[0].rename(paths[0].with_name(os.fsdecode(b"caf\xe9.png")))
+    paths[0].parent.rename(os.fsdecode(b"digits/\xe9t\xe9"))
+    assert "write ./digits for the path" in nlcl("train", "digits").stderr
+    assert nlcl("train", "./digits", "--out", "run").exit_code == 0
+    assert b"\xe9t\xe9/caf\xe9.png,\xe9t\xe9\n" in nlcl("memory", "run").stdout_bytes
 
 
 def test_a_sorted_table_is_pointed_out_and_a_test_set_is_matched_by_text():

@@ -114,13 +114,13 @@ class Form(BaseModel, frozen=True):
         """A batch of one."""
         if not self.is_pictures:
             raise InputError(f"this learner takes vectors of {self.shape[0]} features, not pictures or ragged rows")
-        return self._conformed(picture if isinstance(picture, Tensor) else pixels(picture, self.shape[0]), True)
+        if isinstance(picture, Tensor):
+            return self._conformed(picture, True)
+        return self._fitted(torch.from_numpy(pixels(picture, self.shape[0])))
 
     def _conformed(self, samples: Tensor, resizes: bool) -> Tensor:
         if resizes and self.is_pictures and samples.dim() == 4:
-            # One colour picture, given without its batch, would otherwise pass for several grey ones.
-            grey = samples.shape[1] == 1 and samples.shape[3] > MAX_CHANNELS and len(samples) != self.shape[0]
-            fits = samples.shape[1] == self.shape[0] or grey
+            fits = samples.shape[1] in (1, self.shape[0])
         else:
             fits = samples.shape[1:] == self.shape
         if not fits or 0 in samples.shape:
@@ -133,14 +133,14 @@ class Form(BaseModel, frozen=True):
             raise InputError(f"sample {bad[0]} holds NaN, infinity or a number beyond {LARGEST_VALUE:.0e}")
         if not self.is_pictures:
             return samples.float()
-        resized = (
-            fit(self._in_dtype(samples), self.shape[1:], self.crop, self.bicubic)
-            if resizes
-            else self._in_dtype(samples)
-        )
-        return resized.expand(-1, *self.shape)
+        return (self._fitted(samples) if resizes else self._in_dtype(samples)).expand(-1, *self.shape)
+
+    def _fitted(self, pictures: Tensor) -> Tensor:
+        return fit(self._in_dtype(pictures), self.shape[1:], self.crop, self.bicubic)
 
     def _in_dtype(self, pictures: Tensor) -> Tensor:
+        if pictures.dtype is self.torch_dtype:
+            return pictures
         if pictures.is_floating_point():
             if self.dtype == "float32":
                 return pictures.float()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
@@ -48,7 +49,7 @@ def open_picture(path: Path, least_side: int) -> Image.Image:
         raise InputError(getattr(error, "strerror", None) or f"it is damaged: {error}") from None
 
 
-def pixels(picture: Image.Image, channels: int) -> Tensor:
+def pixels(picture: Image.Image, channels: int) -> NDArray[np.uint8]:
     """`[1, channels, height, width]`, uint8: upright, and on white where it is transparent."""
     try:
         if picture.getexif().get(ExifTags.Base.Orientation, 1) != 1:
@@ -64,7 +65,7 @@ def pixels(picture: Image.Image, channels: int) -> Tensor:
         array = np.array(picture if picture.mode == mode else picture.convert(mode))
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"the picture cannot be read: {error}") from None
-    return torch.from_numpy(array.reshape(1, *array.shape[:2], channels)).permute(0, 3, 1, 2)
+    return array.reshape(1, *array.shape[:2], channels).transpose(0, 3, 1, 2)
 
 
 def fit(pictures: Tensor, size: Sequence[int], crop: float, bicubic: bool) -> Tensor:
@@ -91,6 +92,6 @@ def _middle(pictures: Tensor, height: int | torch.SymInt, width: int | torch.Sym
         start = (pictures.shape[axis] - length + 1) // 2
         if torch.compiler.is_exporting():  # A view would tie the program to whether its example was cut.
             pictures = pictures.index_select(axis, start + torch.arange(length))
-        else:
+        elif length < pictures.shape[axis]:
             pictures = pictures.narrow(axis, start, length)
     return pictures

@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, Protocol, TypeVar
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -27,6 +28,7 @@ class CudaRecorder:
         self._device, self._generators = device, generators
         self._stream = torch.cuda.Stream(device)
         self._pool = torch.cuda.graph_pool_handle()
+        self._graphs: WeakSet[torch.cuda.CUDAGraph] = WeakSet()
 
     def rehearse(self, call: Callable[[], Result]) -> tuple[Result, bool]:
         # A failed capture can leave CUDA unusable, so look for its usual cause beforehand: a wait for the device.
@@ -44,7 +46,9 @@ class CudaRecorder:
 
     def capture(self, call: Callable[[], Result]) -> tuple[Result, Callable[[], None]]:
         with torch.cuda.device(self._device):
-            graph = torch.cuda.CUDAGraph()
+            if not self._graphs:  # A pool ends with the last graph in it.
+                self._pool = torch.cuda.graph_pool_handle()
+            self._graphs.add(graph := torch.cuda.CUDAGraph())
             for generator in self._generators:
                 graph.register_generator_state(generator)
             with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):

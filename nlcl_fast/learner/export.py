@@ -23,7 +23,7 @@ class _Predictor(nn.Module):
     def forward(self, samples: Tensor) -> Tensor:
         if self._form.resizes:
             samples = fit(samples, self._form.shape[1:], self._form.crop, self._form.bicubic)
-        return self.stages(samples.contiguous())[:, : self._classes].softmax(1)
+        return self.stages(samples.clone(memory_format=torch.contiguous_format))[:, : self._classes].softmax(1)
 
 
 def export_predictor(path: Path, stages: Sequence[nn.Module], form: Form, classes: Sequence[Label]) -> None:

@@ -197,6 +197,8 @@ class Learner:
 
     def export(self, path: PathLike) -> None:
         """Write the predictor, with its preprocessing and class names, for `torch.export.load`."""
+        if Path(path).exists() and Path(path).suffix != ".pt2":
+            raise InputError(f"{path} exists and is not an export; remove it, or choose a name that ends in .pt2")
         self._flushed_once().export(Path(path))
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -231,6 +233,10 @@ def _column_names(x: Any) -> tuple[str, ...] | None:
 
 def _conformed(x: Any, batch: Batch, form: Form) -> Tensor:
     """A data frame's columns are matched by name."""
+    if getattr(x, "ndim", 0) == 3 and form.is_pictures and 1 < form.shape[0] in (x.shape[0], x.shape[2]):
+        raise InputError(
+            f"{list(x.shape)} may be one picture or several grey ones; give [samples, channels, height, width]"
+        )
     names = _column_names(x)
     if names and form.columns and names != form.columns and isinstance(batch, Tensor):
         if sorted(names) != sorted(form.columns):

@@ -1,5 +1,6 @@
 """The network that a learner was asked for: one of ours, a pretrained backbone, or the user's own module."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,17 @@ from nlcl_fast.engine import Engine
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner.options import LearnerOptions
 from nlcl_fast.methods import Method, Setup, find_method
+from nlcl_fast.methods.base import FIRST_SLOTS
 from nlcl_fast.methods.views import PictureViews, VectorViews, Views
 from nlcl_fast.models import MODELS, VECTOR_MODELS, build_model
+from nlcl_fast.models.heads import classifier
 from nlcl_fast.models.pretrained import PREFIX, load_backbone
 from nlcl_fast.models.vectors import linear
 
 OWN_MODULE = "own module"
 """Stands for the model's name where the user gave a module."""
 _ENCODED_AT_ONCE = 16
+_MOST_STARTING_BYTES = 8 << 30
 
 
 class Network:
@@ -36,6 +40,8 @@ class Network:
             raise InputError(f"only a {PREFIX} model or your own module can be frozen or pretrained")
         if isinstance(weights, Path) and not self._backbone:
             raise InputError(f"weights are for a {PREFIX} model")
+        if module is not None and not options.frozen and (options.pretrained or find_method(options.method).embeds):
+            classifier(module)
         self.outputs = 0
         """The width of the given module's output, once `accept` has found it."""
 
@@ -76,6 +82,12 @@ class Network:
                 raise InputError(f"{option} has {len(values)} values, but the samples have {form.shape[0]} channels")
         if not form.is_pictures and (options.mean, options.std, options.size) != (None, None, None):
             raise InputError("size, mean and std are for pictures, but these samples are vectors")
+        slots = min(options.memory or FIRST_SLOTS, FIRST_SLOTS)
+        if not options.frozen and slots * math.prod(form.shape) * form.torch_dtype.itemsize > _MOST_STARTING_BYTES:
+            raise InputError(
+                f"{slots:,} samples of shape {list(form.shape)} would take more than {_MOST_STARTING_BYTES >> 30} GiB; "
+                "give a smaller size or memory"
+            )
         if self.given is None:
             if not form.is_pictures and name not in VECTOR_MODELS:
                 raise InputError(f"{name} takes pictures; for vectors, choose from {', '.join(VECTOR_MODELS)}")

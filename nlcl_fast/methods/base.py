@@ -15,7 +15,7 @@ from nlcl_fast.samplers import SlotStore
 from nlcl_fast.samplers.store import MAX_CAPACITY
 
 MAX_BATCH = 65_536
-_FIRST_SLOTS = 4096
+FIRST_SLOTS = 4096
 """A larger memory grows as it fills."""
 
 
@@ -55,6 +55,8 @@ class Method(ABC, Generic[SettingsT]):
     default_memory: ClassVar[int | None] = 500
     standardises: ClassVar[bool] = False
     """Whether inputs are normalised by their data set's own statistics, where those are known."""
+    embeds: ClassVar[bool] = False
+    """Whether it needs the features that enter the model's last linear layer."""
     knows_task_boundaries: ClassVar[bool] = False
     """A privilege: without it, batches run across tasks and `end_task` comes only at the end of the stream."""
     defaults_for: ClassVar[dict[str, dict[str, Any]]] = {}
@@ -89,7 +91,7 @@ class Method(ABC, Generic[SettingsT]):
     def new_store(self, capacity: int | None) -> SlotStore:
         """It needs `reserve` ahead of each admission."""
         limit, form = MAX_CAPACITY if capacity is None else capacity, self.views.form
-        store = SlotStore(min(limit, _FIRST_SLOTS), self.device, spare=self.settings.batch)
+        store = SlotStore(min(limit, FIRST_SLOTS), self.device, spare=self.settings.batch)
         store.add_column("samples", form.shape, form.torch_dtype)
         store.add_column("positions", (), torch.int64)
         self._limits[store] = limit

@@ -55,7 +55,7 @@ class NLOCL(Method[NLOCLSettings]):
     settings_type = NLOCLSettings
     gpu_model = "preact-resnet18"
     default_memory = None
-    standardises = True
+    standardises = embeds = True
     defaults_for: ClassVar = {"pretrained": {"warmup_lr": 1e-4, "lr": 1e-3, "least_lr": 4e-5}}
     saved = *Method.saved, "noisy", "seen", "projection", "prototypes"
 

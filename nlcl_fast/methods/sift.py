@@ -50,16 +50,16 @@ class Sift(Stepwise[SiftSettings]):
     vector_model = "shallow"
     defaults_for: ClassVar = {
         "pretrained": {"lr": 5e-5},
-        "vectors": {"first_batch": 8, "batch": 128, "strength": 0.5, "prior_mix": 0.5},
+        "vectors": {"first_batch": 8, "batch": 256, "strength": 0.5, "prior_mix": 0.5},
         "shallow": {"lr": 0.015, "adam_lr": 0.004, "adam_decay": 5.0, "flatten": 0.05},
     }
-    saved = *Stepwise.saved, "teacher", "optimisers", "prior", "steps", "discriminant"
+    saved = *Stepwise.saved, "teacher", "optimisers", "prior", "steps", "discriminant", "unsolved"
 
     def __init__(self, setup: Setup, settings: SiftSettings) -> None:
         super().__init__(setup, settings)
         self.teacher = MovingAverage(self.model)
         self.predictor = self.teacher.model
-        self.discriminant = None
+        self.discriminant, self.unsolved = None, STEPS_BETWEEN_SOLVING
         if isinstance(self.model, Shallow) and isinstance(self.views, VectorViews):
             self.discriminant = Discriminant(self.model.solved.in_features, self.classes).to(self.device)
             self.predictor.solved = self.model.solved  # An average of it would only lag.
@@ -97,6 +97,7 @@ class Sift(Stepwise[SiftSettings]):
     def know(self, classes: int) -> None:
         self.prior *= self.known / classes
         self.prior[self.known : classes] = 1 / classes
+        self.unsolved = STEPS_BETWEEN_SOLVING
         super().know(classes)
         self._suit_the_classes()
 
@@ -118,7 +119,9 @@ class Sift(Stepwise[SiftSettings]):
         if self.discriminant and isinstance(self.model, Shallow) and isinstance(self.views, VectorViews):
             # After the step, so that arrivals are scored and trained on before they have a say in it.
             self.discriminant.observe(x, y, self.views.statistics, self.offered)
-            if len(x) < self.settings.batch or self.offered // self.settings.batch % STEPS_BETWEEN_SOLVING == 0:
+            self.unsolved += 1
+            if self.unsolved >= STEPS_BETWEEN_SOLVING or len(x) < self.settings.batch_after(self.offered):
+                self.unsolved = 0
                 weight, bias = self.discriminant.solve(self.views.statistics)
                 self.model.solved.load_state_dict({"weight": weight, "bias": bias})
 

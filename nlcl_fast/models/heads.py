@@ -10,7 +10,7 @@ def classifier(model: nn.Module) -> nn.Linear:
     """The model's last linear layer."""
     linears = [module for module in model.modules() if isinstance(module, nn.Linear)]
     if not linears:
-        raise InputError("this method needs a model whose classifier is a torch.nn.Linear")
+        raise InputError("to be fine-tuned or used by nlocl, a model must have a torch.nn.Linear as its classifier")
     return linears[-1]
 
 

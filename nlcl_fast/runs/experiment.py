@@ -64,7 +64,7 @@ class Experiment:
         if resumed and (resumed / storage.FILE_NAME).exists():
             checkpoint = Checkpoint.read(resumed)
             return cls(checkpoint.config_with(given), checkpoint)
-        if resumed and given.keys() <= {"settings"}:
+        if resumed and "data" not in given:
             raise InputError(f"there is no run to resume in {resumed}")
         if "start_from" in given and (
             fixed := [n for n in LearnerOptions.model_fields if given.get(n) and n != "seed"]

@@ -17,6 +17,8 @@ def _preset(values: dict[str, Any], method: str) -> dict[str, Any]:
     if "data" not in values:
         return _DEMO | {"settings": {"batch": _DEMO_BATCH[method]} if method in _DEMO_BATCH else {}}
     data = str(values["data"])
+    if (data.lower() in STREAMS or dataset_name(data)) and Path(data).exists() and "root" not in values:
+        raise ValueError(f"{data} is both a data set and a path here; write ./{data} for the path, or give --root")
     if stream := STREAMS.get(data.lower()):
         return stream._asdict() | {"split": "disjoint", "order": "published"}
     name = dataset_name(data)

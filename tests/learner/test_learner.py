@@ -11,8 +11,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from nlcl_fast import Learner
 from nlcl_fast.errors import InputError
-from nlcl_fast.methods import METHODS
+from nlcl_fast.methods import METHODS, base
 from tests.learner.helpers import assert_same, blobs, colours, quick
+from tests.tape import TapeRecorder, treat_cpu_as_device
 
 
 def test_it_learns_drifting_vectors_in_any_units_through_wrong_labels(device):
@@ -129,6 +130,34 @@ def test_ten_thousand_classes_in_a_memory_of_fifty():
     assert len(set(learner.remembered().values())) == 50
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_graphs_survive_new_classes_and_a_growing_memory(monkeypatch, method):
+    treat_cpu_as_device(monkeypatch)
+    monkeypatch.setattr(base, "FIRST_SLOTS", 48)
+    x, y = blobs(400)[0], np.arange(400) // 20
+    replayed, eager = quick(method, 150, batch=8), quick(method, 150, batch=8)
+    for learner in replayed, eager:
+        learner._core.engine.recorder = TapeRecorder(captures=learner is replayed)
+        learner.observe(x, y)
+        learner.end_task()
+    assert replayed._core.engine.recorder.replays > 10
+    assert_same(replayed, eager)
+
+
+def test_one_colour_picture_is_not_taken_for_several_grey_ones():
+    (x, y), learner = colours(16), quick(size=8)
+    learner.observe(x, y)
+    assert len(learner.predict(x[:3, :, :, :1])) == 3
+    for picture in x[0], x[0].transpose(2, 0, 1):
+        with pytest.raises(InputError, match="may be one picture or several"):
+            learner.predict(picture)
+
+
+def test_pictures_too_large_for_the_memory():
+    with pytest.raises(InputError, match="would take more than 8 GiB"):
+        Learner().observe(np.zeros((1, 4000, 4000, 3), np.uint8), [0])
+
+
 def test_a_large_memory_grows_as_it_fills():
     learner = Learner(10_000_000, model="linear", batch=1024, first_batch=1024)
     learner.observe(*blobs(5120)[:2])
@@ -239,6 +268,7 @@ def test_corrected_labels_are_replayed(method):
         ({"method": "magic"}, "unknown method"),
         ({"epochs": 3}, "unknown setting 'epochs'"),
         ({"frozen": True}, "only a timm/ model or your own module"),
+        ({"model": torch.nn.Conv2d(3, 3, 8), "method": "nlocl"}, "must have a torch.nn.Linear"),
         ({"size": 5000}, "size"),
     ],
 )

@@ -13,6 +13,7 @@ from nlcl_fast import Learner
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner import storage
 from nlcl_fast.methods import METHODS
+from nlcl_fast.runs.checkpoint import Checkpoint
 from tests.learner.helpers import assert_same, blobs, colours, quick
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -98,16 +99,22 @@ def test_another_kind_of_file_is_never_replaced(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match="exists and is not a stored learner"):
         quick().save(tmp_path / "notes.txt")
+    with pytest.raises(InputError, match="exists and is not an export"):
+        quick().export(tmp_path / "notes.txt")
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
-@pytest.mark.parametrize("method", ["sift", "ntd", "nlocl"])
-def test_runs_stored_in_format_1_open_whole(method):
-    run = FIXTURES / "format-1" / method
+@pytest.mark.parametrize("name", ["sift", "sift-pictures", "ntd", "nlocl"])
+def test_runs_stored_in_format_1_open_whole(name):
+    run = FIXTURES / "format-1" / name
+    checkpoint = Checkpoint.read(run)
+    assert checkpoint.run.cursor.arrived == 48
     learner, expected = (
         Learner.load(run, device="cpu", precision="float32"),
         json.loads((run / "expected.json").read_text()),
     )
+    reopened = learner._core.snapshot()[1]
+    torch.testing.assert_close({key: reopened[key] for key in checkpoint.tensors}, checkpoint.tensors, rtol=0, atol=0)
     assert learner.classes == expected["classes"]
     assert learner.remembered() == expected["remembered"]
     np.testing.assert_allclose(
