@@ -91,7 +91,7 @@ def _middle(pictures: Tensor, height: int | torch.SymInt, width: int | torch.Sym
     for axis, length in (2, height), (3, width):
         start = (pictures.shape[axis] - length + 1) // 2
         if torch.compiler.is_exporting():  # A view would tie the program to whether its example was cut.
-            pictures = pictures.index_select(axis, start + torch.arange(length))
+            pictures = pictures.index_select(axis, torch.arange(length) + start)
         elif length < pictures.shape[axis]:
             pictures = pictures.narrow(axis, start, length)
     return pictures

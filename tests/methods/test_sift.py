@@ -21,7 +21,9 @@ def test_the_prior_follows_the_labels():
     method = make_method("sift", model="mlp", classes=10)
     feed(method, 2, labels=torch.tensor([0] * 6 + [1] * 2))
     kept = 0.97**2
-    assert method.prior.tolist() == pytest.approx([0.1 * kept + share * (1 - kept) for share in [0.75, 0.25] + [0] * 8])
+    assert method.labels.prior.tolist() == pytest.approx(
+        [0.1 * kept + share * (1 - kept) for share in [0.75, 0.25] + [0] * 8]
+    )
 
 
 def test_purity_by_hand():
@@ -54,10 +56,18 @@ def test_however_old_a_right_label_outlasts_a_new_wrong_one():
 
 def test_a_label_at_the_background_rate_is_doubted():
     method = make_method("sift", model="mlp", classes=10)
-    method.prior.copy_(torch.tensor([0.32] * 2 + [0.045] * 8))
-    current, background = ops.noise_rows(method._floored_noise(), torch.tensor([0, 5]))
+    method.labels.prior.copy_(torch.tensor([0.32] * 2 + [0.045] * 8))
+    current, background = ops.noise_rows(method.labels.floored_noise(), torch.tensor([0, 5]))
     assert current[0] > 0.9
     assert background[5] < 0.05
+
+
+def test_no_label_is_doubted_where_all_are_about_as_common():
+    labels = make_method("sift", model="mlp", classes=10).labels
+    labels.prior.copy_(torch.linspace(0.09, 0.11, 10))
+    torch.testing.assert_close(
+        *[ops.noise_rows(n, torch.arange(10)) for n in (labels.floored_noise(), labels.plain_noise)]
+    )
 
 
 def test_the_loss_is_the_recipe(monkeypatch):
@@ -68,7 +78,7 @@ def test_the_loss_is_the_recipe(monkeypatch):
     feed(method, 2, size=3, labels=y)
 
     logits, noise = seen["logits"], torch.full((5, 5), 0.1).fill_diagonal_(0.6)
-    prior = 0.8 * method.prior + 0.2 * torch.eye(5)[2]
+    prior = 0.8 * method.labels.prior + 0.2 * torch.eye(5)[2]
     given = (logits.softmax(1) @ noise.T + 1e-8).log() + (prior + 1e-4).log()
     losses = cross_entropy(given, y.repeat(4), reduction="none")
     torch.testing.assert_close(

@@ -1,6 +1,6 @@
 """sift: learn the true class under a flat prior, while the loss explains label noise and drift."""
 
-import math
+from collections import defaultdict
 from typing import ClassVar
 
 import torch
@@ -11,8 +11,9 @@ from nlcl_fast import ops
 from nlcl_fast.engine import MovingAverage, Muon, split_hidden
 from nlcl_fast.engine.runtime import Optimiser
 from nlcl_fast.methods.base import MAX_BATCH, Settings, Setup, Stepwise
+from nlcl_fast.methods.sift.discriminant import Discriminant
+from nlcl_fast.methods.sift.labels import LabelModel
 from nlcl_fast.methods.views import VectorViews
-from nlcl_fast.models.discriminant import Discriminant
 from nlcl_fast.models.heads import classifier
 from nlcl_fast.models.vectors import Shallow
 from nlcl_fast.samplers import SlotStore
@@ -22,9 +23,6 @@ PURITY_CAP = 0.9
 AGE_PENALTY_PER_STEP, MOST_AGE_PENALTY = 1e-4, 0.3
 BELIEF_RATE = 0.1
 MEMORY_WEIGHT = 2.0
-EVEN_ENOUGH = 0.9
-"""A median label this near an even share is no background: the classes are simply all there."""
-STEPS_BETWEEN_SOLVING = 4
 
 
 class SiftSettings(Settings, frozen=True):
@@ -53,24 +51,20 @@ class Sift(Stepwise[SiftSettings]):
         "vectors": {"first_batch": 8, "batch": 256, "strength": 0.5, "prior_mix": 0.5},
         "shallow": {"lr": 0.015, "adam_lr": 0.004, "adam_decay": 5.0, "flatten": 0.05},
     }
-    saved = *Stepwise.saved, "teacher", "optimisers", "prior", "steps", "discriminant", "unsolved"
+    saved = *Stepwise.saved, "teacher", "optimisers", "labels", "steps", "discriminant"
 
     def __init__(self, setup: Setup, settings: SiftSettings) -> None:
         super().__init__(setup, settings)
         self.teacher = MovingAverage(self.model)
         self.predictor = self.teacher.model
-        self.discriminant, self.unsolved = None, STEPS_BETWEEN_SOLVING
-        if isinstance(self.model, Shallow) and isinstance(self.views, VectorViews):
-            self.discriminant = Discriminant(self.model.solved.in_features, self.classes).to(self.device)
-            self.predictor.solved = self.model.solved  # An average of it would only lag.
         self.optimisers = self._fine_tuners() if setup.pretrained else self._optimisers()
+        self.labels = LabelModel(self.classes, self.known, settings.trust, self.device)
         self.steps = torch.zeros((), dtype=torch.int64, device=self.device)
 
-        self.prior = ~self.unknown / self.known
-        self.present, self.plain_noise = torch.zeros_like(self.prior), self.prior.new_zeros(4, self.classes)
-        self.assumed_trust, self.prior_rate, self.even_share = self.prior.new_zeros(3)
-        self.median_rank = torch.zeros(1, dtype=torch.int64, device=self.device)
-        self._suit_the_classes()
+        self.discriminant = None
+        if isinstance(self.model, Shallow) and isinstance(self.views, VectorViews):
+            self.discriminant = Discriminant(self.model.solved, self.views.statistics)
+            self.predictor.solved = self.model.solved  # An average of it would only lag.
 
         self.memory.add_column("belief", (), torch.float32)
         self.memory.add_column("log_odds", (), torch.float32)
@@ -84,66 +78,40 @@ class Sift(Stepwise[SiftSettings]):
 
     def _fine_tuners(self) -> list[Optimiser]:
         """Muon's steps are all of one size, which would undo what the layers have learned."""
-        head, trained = (
-            set(classifier(self.model).parameters()),
-            [p for p in self.model.parameters() if p.requires_grad],
-        )
-        groups = (
-            ([p for p in trained if p not in head], self.settings.lr),
-            ([p for p in trained if p in head], self.settings.adam_lr),
-        )
-        return [self.engine.adam(parameters, lr) for parameters, lr in groups if parameters]
+        head = set(classifier(self.model).parameters())
+        groups = defaultdict(list)
+        for parameter in self.model.parameters():
+            if parameter.requires_grad:
+                groups[self.settings.adam_lr if parameter in head else self.settings.lr].append(parameter)
+        return [self.engine.adam(parameters, lr) for lr, parameters in groups.items()]
 
     def know(self, classes: int) -> None:
-        self.prior *= self.known / classes
-        self.prior[self.known : classes] = 1 / classes
-        self.unsolved = STEPS_BETWEEN_SOLVING
         super().know(classes)
-        self._suit_the_classes()
-
-    def _suit_the_classes(self) -> None:
-        """All in place, so that a new class needs no new graph."""
-        # With fewer than five classes, 0.6 would be too close to chance.
-        self.assumed_trust.fill_(self.settings.trust or max(0.6, (1 + 1 / max(self.known, 2)) / 2))
-        self.prior_rate.fill_(0.03 * min(1, math.sqrt(10 / self.known)))
-        self.even_share.fill_(1 / self.known)
-        self.median_rank.fill_(self.known // 2)
-        self.present.copy_(~self.unknown)
-        self.plain_noise.copy_(ops.noise_matrix(self.assumed_trust, self.present))
+        self.labels.know(classes)
+        if self.discriminant:
+            self.discriminant.hurry()
 
     def trust(self, store: SlotStore, slots: Tensor) -> None:
         store.columns["log_odds"][slots] = torch.inf
 
     def learn(self, x: Tensor, y: Tensor, positions: Tensor) -> None:
         super().learn(x, y, positions)
-        if self.discriminant and isinstance(self.model, Shallow) and isinstance(self.views, VectorViews):
-            # After the step, so that arrivals are scored and trained on before they have a say in it.
-            self.discriminant.observe(x, y, self.views.statistics, self.offered)
-            self.unsolved += 1
-            if self.unsolved >= STEPS_BETWEEN_SOLVING or len(x) < self.settings.batch_after(self.offered):
-                self.unsolved = 0
-                weight, bias = self.discriminant.solve(self.views.statistics)
-                self.model.solved.load_state_dict({"weight": weight, "bias": bias})
+        # After the step, so that arrivals are scored and trained on before they have a say in it.
+        if self.discriminant:
+            if len(x) < self.settings.batch_after(self.offered):  # Flushed, so a prediction is likely to follow.
+                self.discriminant.hurry()
+            self.discriminant.observe(x, y, self.offered)
 
     def step_arguments(self, arriving: int) -> tuple[int]:
         return (min(self.settings.replay, self.offered + arriving, self.memory.capacity),)
 
     def step(self, x: Tensor, y: Tensor, positions: Tensor, replayed: int) -> None:
-        rate = self.prior_rate * min(max(len(y) / 16, 1), 16)
-        self.prior.mul_(1 - rate).index_add_(0, y, (rate / len(y)).expand(len(y)))
-        stream_noise = self._floored_noise() if self.settings.noise_floor else self.plain_noise
+        self.labels.observe(y)
+        stream_noise = self.labels.floored_noise() if self.settings.noise_floor else self.labels.plain_noise
         rows = self._sift(x, y, positions, stream_noise)
         self._train(rows, y, replayed, stream_noise)
         self.teacher.update((9 / (10 + self.steps)).clamp(min=0.005))
         self.steps += 1
-
-    def _floored_noise(self) -> Tensor:
-        """A label that arrives no more often than the background is probably wrong: its class is hardly present."""
-        floor = self.prior.sort(descending=True).values[self.median_rank]
-        presence = (self.prior - floor).maximum(0.01 * self.even_share) * self.present
-        level = floor / self.even_share
-        blend = torch.minimum(level, EVEN_ENOUGH - level).div(0.2).clamp(0, 1)
-        return ops.noise_matrix(self.assumed_trust, presence, blend)
 
     def _sift(self, x: Tensor, y: Tensor, positions: Tensor, stream_noise: Tensor) -> Tensor:
         """Score the arrivals and the next few slots, admit and evict, and return the rows where the arrivals landed."""
@@ -157,9 +125,7 @@ class Sift(Stepwise[SiftSettings]):
         age = (positions[0] - self.positions) * (AGE_PENALTY_PER_STEP / self.settings.batch)
         memory.scores.copy_((age.clamp(max=MOST_AGE_PENALTY) - _capped_purity(belief, log_odds))[: memory.capacity])
 
-        # The odds of each label against an average other class, before its sample is looked at.
-        own = ops.noise_rows(stream_noise, y).gather(1, y[:, None])[:, 0]
-        fresh_log_odds = own.logit(1e-6) + (1 / self.even_share - 1).clamp(min=1).log()
+        fresh_log_odds = self.labels.log_odds(stream_noise, y)
         columns = {"samples": x, "positions": positions, "belief": believed[:arriving], "log_odds": fresh_log_odds}
         return memory.admit(y, -_capped_purity(columns["belief"], columns["log_odds"]), columns, ties="score")
 
@@ -175,14 +141,13 @@ class Sift(Stepwise[SiftSettings]):
         index = torch.cat([rows, rows, slots])
         logits = self.logits(self.views.jittered_inputs(self.samples, index, settings.strength))
 
-        remembered = class_sizes.sign()
-        prior = self.prior.lerp(remembered / remembered.sum(), settings.prior_mix) + 1e-4 * self.present
+        prior = self.labels.mixed_prior(class_sizes, settings.prior_mix)
         # Flattening is one mean over all rows, whatever weight each part of the loss has.
         flatten = settings.flatten / len(index)
         fresh, old = logits.split([2 * len(y), replayed])
         stream_loss = ops.sift_loss(fresh, torch.cat([y, y]), prior, stream_noise, flatten=flatten * len(fresh))
         memory_loss = ops.sift_loss(
-            old, self.memory.labels[slots], prior, self.plain_noise, flatten=flatten * replayed / MEMORY_WEIGHT
+            old, self.memory.labels[slots], prior, self.labels.plain_noise, flatten=flatten * replayed / MEMORY_WEIGHT
         )
         self.engine.descend(stream_loss + MEMORY_WEIGHT * memory_loss, *self.optimisers)
 
