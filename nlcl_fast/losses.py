@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from nlcl_fast import ops
-from nlcl_fast.ops.checks import check_count, check_features, checked_indices
+from nlcl_fast.ops.checks import INTEGERS, check, check_count, check_features, checked_indices
 from nlcl_fast.ops.tensors import Reduction, unit
 
 __all__ = ["PrototypeLoss", "QueueLoss", "SupConLoss"]
@@ -53,13 +53,15 @@ class PrototypeLoss(nn.Module):
         classes, width = self.prototypes.shape
         check_features("features", features, "rows", width)
         labels = checked_indices("labels", labels, features.shape[0], classes, padded=True)
-        directions = unit(features) * (labels >= 0)[:, None]
+        directions = unit(features)
+        directions = directions.where((labels >= 0)[:, None] & directions.isfinite().all(1, keepdim=True), 0)
         sums = directions.new_zeros(classes, width).index_add_(0, labels.clamp(min=0), directions)
         self.prototypes.copy_(torch.where(self.prototypes.any(1, keepdim=True), self.prototypes, unit(sums)))
 
     @torch.no_grad()
     def update(self, features: Tensor, labels: Tensor, predictions: Tensor) -> None:
         """Move prototypes toward the rows that pass the gate and whose label is the predicted class."""
+        check("predictions", predictions, INTEGERS, features.shape[0])
         passes = (self(features, labels, "none") < self.gate) & (labels == predictions)
         started = self.prototypes[labels.long().clamp(0, self.prototypes.shape[0] - 1)].any(1)
         ops.update_prototypes(self.prototypes, features, labels, passes & started, self.momentum)

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -129,6 +130,23 @@ def test_a_finished_run_takes_corrections_and_goes_on_with_new_classes():
     assert result()["classes"] == [0, 1, 2, "3", "4"]
     assert result()["accuracy"] > 90
     assert Path("first/learner.safetensors").read_bytes() == before
+
+
+def test_a_second_table_with_the_same_items_labels_as_floats_and_a_bad_row():
+    x, y, _ = blobs(80)
+    write_table("first.csv", x[:40], y[:40])
+    x[50, 3] = np.nan
+    write_table("second.csv", x[40:], y[40:])
+    Path("second.csv").write_text(re.sub(r"(\d)\n", r"\1.0\n", Path("second.csv").read_text()))
+    nlcl("train", "first.csv", "--out", "first")
+    assert "line 12, column 'f3'" in nlcl("train", "second.csv", "--from", "first", "--out", "run", "--skip-bad").stderr
+    assert (result()["classes"], result()["samples_seen"]) == (["0", "1", "2", "3"], 79)
+    assert len(printed("predict", "run", "second.csv", "--skip-bad")) == 40
+
+    Path("fixes.csv").write_text("item,label\n0 (source 2),owl\n")
+    assert "New classes: ['owl']" in nlcl("relabel", "run", "fixes.csv").stdout
+    remembered = Learner.load("run").remembered()
+    assert (len(remembered), remembered["0"], remembered["0 (source 2)"]) == (79, str(y[0]), "owl")
 
 
 def test_task_lists_give_the_same_run_from_files_as_from_arrays():

@@ -50,7 +50,7 @@ def test_autocast(device):
 
 
 def test_prototypes_start_once_at_the_mean_direction():
-    loss, features = PrototypeLoss(3, 2), torch.tensor([[9.0, 0], [0, 1], [-1, 0], [5, 5]])
+    loss, features = PrototypeLoss(3, 2), torch.tensor([[9.0, 0], [0, 1], [-1, 0], [torch.nan, 5]])
     loss.start(features, torch.tensor([0, 0, 2, -100]))
     loss.start(-features, torch.tensor([0, 0, 2, 2]))
     torch.testing.assert_close(loss.prototypes, normalize(torch.tensor([[1.0, 1], [0, 0], [-1, 0]])))

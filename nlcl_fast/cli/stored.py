@@ -47,7 +47,7 @@ def memory(run: Run) -> None:
     from nlcl_fast.runs import finished
 
     with one_line_errors():
-        _print_csv(["item", "label"], finished.memory(finished.open_trained(run)))
+        _print_csv(["item", "label"], finished.open_trained(run).remembered().items())
 
 
 def relabel(
@@ -57,7 +57,8 @@ def relabel(
     from nlcl_fast.runs import finished
 
     with one_line_errors():
-        typer.echo(f"Corrected {finished.relabel(run, corrections):,} label(s).")
+        count, classes = finished.relabel(run, corrections)
+    typer.echo(f"Corrected {count:,} label(s)." + (f" New classes: {classes}" if classes else ""))
 
 
 def export(run: Run, file: Annotated[Path, Argument(help="The file to write, such as model.pt2.")]) -> None:
@@ -68,3 +69,4 @@ def export(run: Run, file: Annotated[Path, Argument(help="The file to write, suc
         if file.exists():
             raise InputError(f"{file} exists; remove it, or choose another name")
         finished.open_trained(run).export(file)
+    typer.echo(f"Wrote {file}, for torch.export.load.")

@@ -10,3 +10,5 @@ class Columns(NamedTuple):
     ignored: tuple[str, ...] = ()
     features: tuple[str, ...] | None = None
     """By default, all the others."""
+    skip_bad: bool = False
+    """Leave a row whose features are not all numbers to be reported when it is read."""

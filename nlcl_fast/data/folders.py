@@ -1,6 +1,7 @@
 """Folders of pictures, with a subfolder for each class."""
 
 import os
+import re
 from pathlib import Path
 
 from nlcl_fast.data.part import Part
@@ -17,10 +18,14 @@ def _is_content(name: str) -> bool:
     return not name.startswith(".") and name not in ("__MACOSX", "@eaDir")
 
 
-def subfolder(folder: Path, names: tuple[str, ...]) -> Path | None:
-    """The first of `names` that is there, in any letter case."""
-    found = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
-    return next((found[name] for name in names if name in found), None)
+def _subfolders(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.is_dir() and _is_content(path.name)]
+
+
+def part_folder(folder: Path, names: tuple[str, ...]) -> Path | None:
+    """The first of `names`, in any letter case, that has subfolders. Without any, train/ is a class: that of trains."""
+    found = {path.name.lower(): path for path in _subfolders(folder)}
+    return next((found[name] for name in names if name in found and _subfolders(found[name])), None)
 
 
 def pictures_in(folder: Path) -> FileSamples:
@@ -44,6 +49,16 @@ def pictures_in(folder: Path) -> FileSamples:
 
 
 def read_class_folders(folder: Path) -> Part:
+    nested = {
+        word: path
+        for path in _subfolders(folder)
+        for word in re.findall("[a-z]+", path.name.lower())
+        if word in TRAIN_NAMES + TEST_NAMES and _subfolders(path)
+    }
+    if "train" in nested and (test := next((nested[name] for name in TEST_NAMES if name in nested), None)):
+        raise InputError(
+            f"{nested['train']} and {test} look like parts rather than classes; give the first, with --test"
+        )
     samples = pictures_in(folder)
     if loose := next((name for name in samples.names if "/" not in name), None):
         raise InputError(f"{folder / loose} has no label; put each picture in a subfolder named after its class")

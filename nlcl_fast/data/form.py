@@ -185,6 +185,6 @@ def form_of(examples: Batch, size: Sequence[int] | None, largest_side: int, chan
 def _common_size(sizes: Sequence[Sequence[int]], largest_side: int) -> tuple[int, ...]:
     """Pictures that all have one size keep its proportions. Others become square."""
     shrink = min(largest_side / max(sizes[0]), 1)
-    if len({tuple(size) for size in sizes}) == 1 and (shrink == 1 or len(sizes) > 1):
+    if len({tuple(size) for size in sizes}) == 1:
         return tuple(max(round(side * shrink), 1) for side in sizes[0])
     return (min(median_high(map(min, sizes)), largest_side),) * 2

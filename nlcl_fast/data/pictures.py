@@ -57,8 +57,10 @@ def pixels(picture: Image.Image, channels: int) -> NDArray[np.uint8]:
         if picture.mode == "F":
             raise ValueError("its pixels are floating point, of unknown range")
         if picture.mode.startswith("I"):
+            if 0 < (deep := np.asarray(picture)).max() < 256:
+                raise ValueError("it has 16 bits but no value above 255, so it would be black; save it with 8")
             # Pillow's own conversion clips 16 bits at 255.
-            picture = Image.fromarray((np.asarray(picture).clip(0, 65_535) >> 8).astype(np.uint8))
+            picture = Image.fromarray((deep.clip(0, 65_535) >> 8).astype(np.uint8))
         if picture.has_transparency_data and channels != 4:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
         mode = ("L", "LA", "RGB", "RGBA")[channels - 1]

@@ -68,6 +68,7 @@ class Samples(ABC):
 class ArraySamples(Samples):
     def __init__(self, array: NDArray[Any], origin: str, names: Sequence[str] | None = None) -> None:
         self._array, self._origin, self._names = array, origin, names
+        self._causes: Faults = {}
 
     def __len__(self) -> int:
         return len(self._array)
@@ -89,7 +90,9 @@ class ArraySamples(Samples):
             bad = unusable(samples)
             samples[bad] = 0
             cause = f"it holds NaN, infinity or a number beyond {LARGEST_VALUE:.0e}"
-            return form.conform(samples), {at: f"{self._origin}, sample {rows[at]}: {cause}" for at in bad}
+            return form.conform(samples), {
+                at: self._causes.get(rows[at], f"{self._origin}, sample {rows[at]}: {cause}") for at in bad
+            }
         except InputError as error:
             raise InputError(f"{self._origin}: {error}") from None
 
@@ -128,11 +131,12 @@ class SpooledSamples(ArraySamples):
         *,
         order: Literal["C", "F"] = "C",
         names: Sequence[str] | None = None,
+        causes: Faults | None = None,
         columns: tuple[str, ...] | None = None,
     ) -> None:
         self._map = lambda: scratch.mapped(dtype, shape, order)
         super().__init__(self._map(), origin, names)
-        self.columns = columns
+        self.columns, self._causes = columns, causes or {}
 
     def _take(self, rows: Rows | slice) -> NDArray[Any]:
         return np.array(self._map()[rows])

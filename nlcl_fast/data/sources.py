@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nlcl_fast.data.columns import Columns
 from nlcl_fast.data.datasets import Dataset, Traits
-from nlcl_fast.data.folders import TEST_NAMES, TRAIN_NAMES, pictures_in, read_class_folders, subfolder
+from nlcl_fast.data.folders import TEST_NAMES, TRAIN_NAMES, part_folder, pictures_in, read_class_folders
 from nlcl_fast.data.npz import read_npz
 from nlcl_fast.data.part import Part
 from nlcl_fast.data.pictures import SUFFIXES
@@ -30,9 +30,9 @@ def _read_file(path: Path, columns: Columns, labelled: bool) -> tuple[Samples, l
 def open_labelled(path: Path, columns: Columns, *, testing: bool = False) -> Part:
     """Of a folder that has train/ and test/, the one that is asked for."""
     if path.is_dir():
-        inner = subfolder(path, TEST_NAMES if testing else TRAIN_NAMES) if _is_split(path) else path
+        inner = part_folder(path, TEST_NAMES if testing else TRAIN_NAMES) if part_folder(path, TRAIN_NAMES) else path
         if inner is None:
-            raise InputError(f"{path} has no {'test' if testing else 'train'}/ folder")
+            raise InputError(f"{path} has no {'test' if testing else 'train'}/ folder with a subfolder for each class")
         return read_class_folders(inner)
     contents = _read_file(path, columns, labelled=True)
     try:
@@ -41,14 +41,8 @@ def open_labelled(path: Path, columns: Columns, *, testing: bool = False) -> Par
         raise InputError(f"{path}: {error}") from None
 
 
-def _is_split(folder: Path) -> bool:
-    """Whether train/ is the training set, which has subfolders. It might instead be a class: pictures of trains."""
-    train = subfolder(folder, TRAIN_NAMES)
-    return train is not None and any(path.is_dir() and not path.name.startswith(".") for path in train.iterdir())
-
-
 def open_dataset(path: Path, columns: Columns) -> Dataset:
-    has_test = path.is_dir() and _is_split(path) and subfolder(path, TEST_NAMES)
+    has_test = path.is_dir() and part_folder(path, TRAIN_NAMES) and part_folder(path, TEST_NAMES)
     test = open_labelled(path, columns, testing=True) if has_test else None
     return Dataset(str(path), Traits(ordered=not path.is_dir()), open_labelled(path, columns), test)
 

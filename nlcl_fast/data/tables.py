@@ -1,5 +1,6 @@
 """What a sheet's columns mean: a manifest of pictures, or a table of numeric features."""
 
+import re
 import sys
 from array import array
 from collections.abc import Sequence
@@ -12,13 +13,13 @@ from numpy.typing import NDArray
 
 from nlcl_fast.data.columns import Columns
 from nlcl_fast.data.form import LARGEST_VALUE
-from nlcl_fast.data.samples import FileSamples, Samples, Scratch, SpooledSamples
+from nlcl_fast.data.samples import Faults, FileSamples, Samples, Scratch, SpooledSamples
 from nlcl_fast.data.sheets import Sheet, column_key, open_sheet
 from nlcl_fast.data.vocabulary import Label, as_labels
 from nlcl_fast.errors import InputError
 
 TRUE_LABEL = "true_label"
-_NAME_COLUMNS = "item", "id", "unnamed: 0"
+_NAME_COLUMNS = "item", "id", "index", "unnamed: 0"
 
 
 class Table(NamedTuple):
@@ -42,19 +43,23 @@ def read_table(path: Path, columns: Columns, labelled: bool) -> Table:
     features = [] if is_manifest else _feature_columns(sheet, columns, [label, TRUE_LABEL, *_NAME_COLUMNS])
     scratch, lines = Scratch(), array("q")
     names: list[str] = []
+    causes: Faults = {}
     labels: dict[str, list[Label]] = {name: [] for name in (label, TRUE_LABEL) if labelled and name in sheet.names}
     for chunk in sheet.chunks:
         lines.extend(chunk.index)
-        for name, values in labels.items():
-            values += _labels(sheet, chunk, name)
+        for name, column in labels.items():
+            column += _labels(sheet, chunk, name)
         if is_manifest:
             names += [str(cell).replace("\\", "/") for cell in _filled(sheet, chunk, picture)]
         else:
             _refuse_nameless(sheet, chunk)
-            scratch.file.write(_numbers(sheet, chunk, features).tobytes())
+            values, faults = _numbers(sheet, chunk, features, columns.skip_bad)
+            causes |= {len(lines) - len(chunk) + row: fault for row, fault in faults.items()}
+            scratch.file.write(values.tobytes())
             names += [] if naming is None else map(str, chunk[naming].dropna())
     if not lines:
         raise InputError(f"{path} has a header but no rows")
+    _refuse_measurements(path, label, labels.get(label, []))
 
     samples: Samples
     if is_manifest:
@@ -66,6 +71,7 @@ def read_table(path: Path, columns: Columns, labelled: bool) -> Table:
             (len(lines), len(features)),
             str(path),
             names=names if len(names) == len(lines) else None,
+            causes=causes,
             columns=tuple(sheet.names[column] for column in features),
         )
     return Table(samples, labels.get(label, []), labels.get(TRUE_LABEL) if label != TRUE_LABEL else None)
@@ -109,6 +115,12 @@ def _feature_columns(sheet: Sheet, columns: Columns, reserved: Sequence[str]) ->
     return features
 
 
+def _refuse_measurements(path: Path, name: str, labels: list[Label]) -> None:
+    fractions = [label for label in set(labels) if re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", str(label))]
+    if len(fractions) > max(len(labels) / 2, 20):
+        raise InputError(f"{path}: {name!r} holds measurements such as {min(map(str, fractions))}, not classes")
+
+
 def _refuse_nameless(sheet: Sheet, chunk: pd.DataFrame) -> None:
     for column, name in enumerate(sheet.names):
         if column and not name and (line := chunk[column].first_valid_index()) is not None:
@@ -132,7 +144,9 @@ def _labels(sheet: Sheet, chunk: pd.DataFrame, name: str) -> list[Label]:
     return labels
 
 
-def _numbers(sheet: Sheet, chunk: pd.DataFrame, features: list[int]) -> NDArray[np.float32]:
+def _numbers(
+    sheet: Sheet, chunk: pd.DataFrame, features: list[int], skip_bad: bool
+) -> tuple[NDArray[np.float32], Faults]:
     numbers = chunk[features]
     for column in numbers.select_dtypes(exclude=["number", "bool"]):
         cells = numbers[column]
@@ -141,14 +155,13 @@ def _numbers(sheet: Sheet, chunk: pd.DataFrame, features: list[int]) -> NDArray[
         numbers = numbers.copy(deep=False)
         numbers[column] = pd.to_numeric(cells, errors="coerce")
     values = numbers.to_numpy(np.float64)
-    if not (usable := abs(values) <= LARGEST_VALUE).all():
-        row, column = np.argwhere(~usable)[0]
-        cell, name = chunk[features[column]].iloc[row], sheet.names[features[column]]
-        place = f"{sheet.path}, line {chunk.index[row]}, column {name!r}"
-        if pd.isna(cell):
-            raise InputError(f"{place}: it is empty; fill it in, or leave the column out with --ignore-column")
-        raise InputError(
-            f"{place}: {str(cell)!r} is not a plain, finite number; leave the column out with --ignore-column or, "
-            "if it names pictures, give it to --path-column"
+    usable, faults = abs(values) <= LARGEST_VALUE, {}
+    for row in np.flatnonzero(~usable.all(1)).tolist():
+        column = features[usable[row].argmin()]
+        cell, place = chunk[column].iloc[row], f"{sheet.path}, line {chunk.index[row]}, column {sheet.names[column]!r}"
+        faults[row] = f"{place}: " + (
+            "it is empty" if pd.isna(cell) else f"{str(cell)!r} is not a plain, finite number"
         )
-    return values.astype(np.float32)
+        if not skip_bad:
+            raise InputError(f"{faults[row]}; repair it, or see --skip-bad, --ignore-column and --path-column")
+    return np.where(usable, values, np.nan).astype(np.float32), faults

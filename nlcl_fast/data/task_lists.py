@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from nlcl_fast.data.datasets import Dataset
-from nlcl_fast.data.folders import TEST_NAMES, read_class_folders, subfolder
+from nlcl_fast.data.folders import TEST_NAMES, part_folder, read_class_folders
 from nlcl_fast.data.part import Part, label_indices
 from nlcl_fast.data.samples import FileSamples
 from nlcl_fast.data.stream import Stream, Truth, stream_of
@@ -84,7 +84,7 @@ def _test_set(source: Dataset | Path, prefix: Path, train: list[Record]) -> Part
         return _listed(source, "test", lists)
 
     ids = {PureWindowsPath(r.file_name).parent.name: r.true_label for r in train if r.true_label is not None}
-    folder = subfolder(source, TEST_NAMES) if ids and isinstance(source, Path) else None
+    folder = part_folder(source, TEST_NAMES) if ids and isinstance(source, Path) else None
     test = source.test if isinstance(source, Dataset) else folder and read_class_folders(folder)
     if not test or ids.keys().isdisjoint(test.classes):
         return None

@@ -1,5 +1,6 @@
 """Labels as users give them, and the indices that stand for them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from nlcl_fast.errors import InputError
 
 Label = int | str
 MAX_CLASSES = 100_000
+_WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+)?")
 
 
 def _checked(label: Any, position: int) -> Label:
@@ -63,5 +65,7 @@ class Vocabulary:
         return [self._indices[label] for label in labels]
 
     def spelled(self, label: Label) -> Label:
-        """The class that has this label's text, if there is one: a file cannot say whether its 7 is a number."""
-        return self._by_text.get(str(label), label)
+        """The class that has this label's text, if there is one: a file may write the number 7 as "7" or "7.0"."""
+        whole = _WHOLE_NUMBER.fullmatch(str(label))
+        spellings = (str(label), whole[1], f"{whole[1]}.0") if whole else (str(label),)
+        return next((self._by_text[text] for text in spellings if text in self._by_text), label)

@@ -1,6 +1,7 @@
 """Samples that have arrived but do not yet fill a batch, and what users call the samples that are kept."""
 
-from collections.abc import Collection, Sequence
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -37,12 +38,20 @@ class Waiting:
 class Names:
     """By position in the stream. A sample without a name goes by its position."""
 
-    def __init__(self, names: dict[int, str] | None = None) -> None:
+    def __init__(self, names: dict[int, str] | None = None, sources: Sequence[int] = ()) -> None:
         self.by_position = names or {}
+        self.sources = list(sources)
+        """The position at which each file or folder began."""
         self._crowded_at = 4096
 
-    def __getitem__(self, position: int) -> str | int:
-        return self.by_position.get(position, position)
+    def items(self, positions: Iterable[int]) -> dict[int, str | int]:
+        """For rising positions. A name that an earlier source also has gets its own source's number."""
+        items: dict[int, str | int] = {}
+        owners: dict[str | int, int] = {}
+        for position in positions:
+            name, source = self.by_position.get(position, position), bisect_right(self.sources, position)
+            items[position] = name if owners.setdefault(name, source) == source else f"{name} (source {source})"
+        return items
 
     @property
     def crowded(self) -> bool:

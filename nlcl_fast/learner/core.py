@@ -21,11 +21,12 @@ from nlcl_fast.learner.arrivals import Names, Waiting
 from nlcl_fast.learner.export import export_predictor
 from nlcl_fast.learner.network import OWN_MODULE, Network
 from nlcl_fast.learner.options import LearnerOptions, parse
+from nlcl_fast.learner.own_module import OutputOrder
 from nlcl_fast.methods import Method, find_method
 from nlcl_fast.methods.views import Views
 
 _LEAST_WIDTH = 16
-_EXAMPLES = 24
+EXAMPLES = 24
 _PREDICTED_VALUES = 750_000
 
 
@@ -39,6 +40,7 @@ class Header(BaseModel):
     style: Style | None
     width: int | None
     names: dict[int, str]
+    sources: list[int]
 
 
 class Core:
@@ -118,7 +120,7 @@ class Core:
 
     def prepare(self, part: Part) -> tuple[list[Label], Form]:
         """Get ready for a whole source. Returns its classes as the learner spells them, and the form to read it in."""
-        form = self.form or self.form_for(part.samples.examples(part.spread(_EXAMPLES)), part.samples.columns)
+        form = self.form or self.form_for(part.samples.examples(part.spread(EXAMPLES)), part.samples.columns)
         classes = [self.vocabulary.spelled(label) for label in part.classes]
         self.expect(classes)
         self.settle(form)
@@ -187,13 +189,21 @@ class Core:
         assert self.method is not None
         if classes > self.method.known:
             self.method.know(classes)
+            self._order_outputs(self.method)
         return self.method
 
     @torch.inference_mode(False)
     def _built(self, width: int, known: int) -> Method[Any]:
         assert self.form is not None
         self._views = self.network.views(self.form, self.style)
-        return self.network.build(self._views, width, known)
+        method = self.network.build(self._views, width, known)
+        self._order_outputs(method)
+        return method
+
+    def _order_outputs(self, method: Method[Any]) -> None:
+        for layer in {*method.model.children(), *method.predictor.children()}:
+            if isinstance(layer, OutputOrder):
+                layer.assign(self.vocabulary.classes[: method.known])
 
     def _encoded(self, samples: Tensor) -> Tensor:
         assert self._views is not None
@@ -226,14 +236,18 @@ class Core:
         ]
         export_predictor(path, stages, self._views.form, self.vocabulary.classes[: self.method.known])
 
-    def remembered(self) -> dict[int, int]:
+    def _held(self) -> dict[int, int]:
         """The class index of each sample that is stored or waiting, by its position in the stream."""
         stored = self.method.remembered() if self.method else {}
         return dict(sorted(stored.items())) | dict(enumerate(self.waiting.labels, self.learned))
 
+    def remembered(self) -> dict[str | int, Label]:
+        held = self._held()
+        return {item: self.vocabulary.classes[held[position]] for position, item in self.names.items(held).items()}
+
     def relabel(self, corrections: Mapping[str | int, Label]) -> None:
         """By item, or by position for a sample that has no name."""
-        items = {position: self.names[position] for position in self.remembered()}
+        items = self.names.items(self._held())
         if missing := corrections.keys() - items.values():
             raise InputError(f"{min(missing, key=str)!r} is not in the learner's memory, so it cannot be corrected")
         self.vocabulary.add(self.unknown(list(corrections.values())))
@@ -261,6 +275,7 @@ class Core:
             style=self.style,
             width=self.method.classes if self.method else None,
             names=self.names.by_position,
+            sources=self.names.sources,
         )
         tensors = (
             self._beside_the_method() | self.engine.random_state() | (self.method.state_dict() if self.method else {})
@@ -284,7 +299,7 @@ class Core:
         if header.options.model != OWN_MODULE and module is not None:
             raise InputError("this learner made its own model, so it takes none")
         core = cls(header.options, device, precision, module, weights=False)
-        core.vocabulary, core.names = Vocabulary(header.classes), Names(header.names)
+        core.vocabulary, core.names = Vocabulary(header.classes), Names(header.names, header.sources)
         core.form, core.style, core._expected = header.form, header.style, header.expected
         if header.form:
             core.network.accept(header.form)

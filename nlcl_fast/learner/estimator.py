@@ -6,12 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_random_state, check_X_y, validate_data
 from torch import nn
 
 from nlcl_fast.learner.learner import Learner
+from nlcl_fast.ops.checks import check_count
 
 _LEAST_SAMPLES_IN_A_FIT = 5000
+
+
+def _checked(X: Any, y: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    X, y = check_X_y(X, y, allow_nd=True, estimator="StreamClassifier")
+    check_classification_targets(y)
+    return X, y
 
 
 class StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -33,7 +40,7 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         *,
         method: str = "sift",
         model: str | nn.Module | None = None,
-        random_state: int | None = 0,
+        random_state: int | np.random.RandomState | None = 0,
         passes: int | None = None,
         options: dict[str, Any] | None = None,
     ) -> None:
@@ -42,23 +49,25 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any) -> Self:
         """Start afresh, and learn all of `X` in a shuffled order."""
-        X, y = self._validated(X, y, fresh=True)
-        self.learner_, rng = self._new_learner(np.unique(y)), np.random.default_rng(self.random_state)
-        for _ in range(self.passes or min(-(-_LEAST_SAMPLES_IN_A_FIT // len(X)), 50)):
-            for rows in np.array_split(rng.permutation(len(X)), -(-len(X) // 4096)):
-                self.learner_.observe(X[rows], y[rows])
-        self.learner_.end_task()
-        return self
+        samples, labels = _checked(X, y)
+        passes = min(-(-_LEAST_SAMPLES_IN_A_FIT // len(samples)), 50) if self.passes is None else self.passes
+        check_count("passes", passes, 1)
+        learner, rng = self._new_learner(np.unique(labels)), check_random_state(self.random_state)
+        for _ in range(passes):
+            for rows in np.array_split(rng.permutation(len(samples)), -(-len(samples) // 4096)):
+                learner.observe(samples[rows], labels[rows])
+        learner.end_task()
+        return self._adopt(learner, X)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Learn one more batch, all of it now. `classes` is optional, and later batches may bring others."""
-        fresh = not hasattr(self, "learner_")
-        X, y = self._validated(X, y, fresh)
-        learner = self._new_learner(classes) if fresh else self.learner_
-        learner.observe(X, y)
+        samples, labels = _checked(X, y)
+        if fitted := hasattr(self, "learner_"):
+            validate_data(self, X, reset=False, skip_check_array=True)
+        learner = self.learner_ if fitted else self._new_learner(classes)
+        learner.observe(samples, labels)
         learner.flush()
-        self.learner_ = learner
-        return self
+        return self if fitted else self._adopt(learner, X)
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -73,12 +82,17 @@ class StreamClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 
-    def _validated(self, X: Any, y: Any, fresh: bool) -> tuple[NDArray[Any], NDArray[Any]]:
-        X, y = validate_data(self, X, y, reset=fresh, allow_nd=True)
-        check_classification_targets(y)
-        return X, y
+    def _adopt(self, learner: Learner, X: Any) -> Self:
+        """Last of all, so that a fit that is refused leaves the earlier one."""
+        validate_data(self, X, skip_check_array=True)
+        self.learner_ = learner
+        return self
 
     def _new_learner(self, classes: Any) -> Learner:
-        seed = np.random.default_rng().integers(2**32) if self.random_state is None else self.random_state
+        seed = (
+            self.random_state
+            if isinstance(self.random_state, int)
+            else check_random_state(self.random_state).randint(2**31)
+        )
         model = clone(self.model, safe=False)
         return Learner(self.memory, int(seed), method=self.method, model=model, classes=classes, **self.options or {})

@@ -17,7 +17,7 @@ from nlcl_fast.data.vocabulary import Label, as_labels
 from nlcl_fast.engine.runtime import Precision
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner import storage
-from nlcl_fast.learner.core import Core
+from nlcl_fast.learner.core import EXAMPLES, Core
 from nlcl_fast.learner.feeding import batches_of, reading_order
 from nlcl_fast.learner.network import OWN_MODULE
 from nlcl_fast.learner.options import LearnerOptions, parse
@@ -113,7 +113,7 @@ class Learner:
             if values is not None and len(values) != len(batch):
                 raise InputError(f"there are {len(batch):,} samples, but {len(values):,} {name}")
         if labels:
-            form = self._core.form_for(batch[:1], _column_names(x))
+            form = self._core.form_for(batch if isinstance(batch, Tensor) else batch[:EXAMPLES], _column_names(x))
             samples = _conformed(x, batch, form)
             self._core.unknown(labels)
             self._core.settle(form)
@@ -145,6 +145,7 @@ class Learner:
         dataset = open_dataset(path, Columns(features=core.form.columns if core.form else None))
         part, shuffle = dataset.train, not dataset.traits.ordered if shuffle is None else shuffle
         classes, form = core.prepare(part)
+        core.names.sources.append(core.arrived)
         for _ in range(passes):
             order = np.fromiter(reading_order(part.labels, len(part.rows), shuffle, rng), np.int64)
             for rows, samples, faults in part.samples.read_ahead(order, form):
@@ -175,8 +176,7 @@ class Learner:
 
     def remembered(self) -> dict[str | int, Label]:
         """The label of each sample that is still held, by its item or else by its position in the stream."""
-        core = self._core
-        return {core.names[position]: core.vocabulary.classes[label] for position, label in core.remembered().items()}
+        return self._core.remembered()
 
     def relabel(self, corrections: Mapping[str | int, Label]) -> None:
         """Give some of `remembered` their right labels. Later training replays them so, and trusts them."""

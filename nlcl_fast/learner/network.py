@@ -1,6 +1,7 @@
 """The network that a learner was asked for: one of ours, a pretrained backbone, or the user's own module."""
 
 import math
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from nlcl_fast.data.styles import Style, style_of
 from nlcl_fast.engine import Engine
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner.options import LearnerOptions
+from nlcl_fast.learner.own_module import OutputOrder, check_trainable
 from nlcl_fast.methods import Method, Setup, find_method
 from nlcl_fast.methods.base import FIRST_SLOTS
 from nlcl_fast.methods.views import PictureViews, VectorViews, Views
@@ -40,8 +42,10 @@ class Network:
             raise InputError(f"only a {PREFIX} model or your own module can be frozen or pretrained")
         if isinstance(weights, Path) and not self._backbone:
             raise InputError(f"weights are for a {PREFIX} model")
-        if module is not None and not options.frozen and (options.pretrained or find_method(options.method).embeds):
-            classifier(module)
+        self._head = None
+        if module is not None and not options.frozen:
+            check_trainable(module)
+            self._head = classifier(module) if options.pretrained or find_method(options.method).embeds else None
         self.outputs = 0
         """The width of the given module's output, once `accept` has found it."""
 
@@ -92,18 +96,25 @@ class Network:
             if not form.is_pictures and name not in VECTOR_MODELS:
                 raise InputError(f"{name} takes pictures; for vectors, choose from {', '.join(VECTOR_MODELS)}")
             return
+        self.outputs = self._probed_width(self.given, form)
+
+    def _probed_width(self, module: nn.Module, form: Form) -> int:
+        calls: list[None] = []
         try:
-            output = self._engine.infer(
-                self._engine.place(self.given), torch.zeros(2, *form.shape, device=self._engine.device)
-            )
+            with self._head.register_forward_hook(lambda *_: calls.append(None)) if self._head else nullcontext():
+                output = self._engine.infer(
+                    self._engine.place(module), torch.zeros(2, *form.shape, device=self._engine.device)
+                )
         except (RuntimeError, AssertionError, ValueError) as error:
             raise InputError(f"the model cannot take samples of shape {list(form.shape)}: {error}") from error
         if not isinstance(output, Tensor) or output.shape[:-1] != (2,):
             found = list(output.shape) if isinstance(output, Tensor) else type(output).__name__
             raise InputError(f"the model must return [batch, outputs], but for a batch of 2 it returned {found}")
-        if not options.frozen and not any(parameter.requires_grad for parameter in self.given.parameters()):
-            raise InputError("the model has no parameter to train; to classify its outputs, give frozen=True")
-        self.outputs = output.shape[1]
+        if self._head and not calls:
+            raise InputError(
+                "the model's last torch.nn.Linear is taken for its classifier, but the model does not use it"
+            )
+        return output.shape[1]
 
     def style_for(self, form: Form, pictures: Tensor, known: Style | None) -> Style:
         """`known` is a named data set's own."""
@@ -140,7 +151,7 @@ class Network:
                 torch.default_generator.manual_seed(options.seed)
                 model = nn.Sequential(self.given, linear((self.outputs,), width)).train()
         else:
-            model = self.given
+            model = nn.Sequential(self.given, OutputOrder(width))
         setup = Setup(engine, model, views, width, known, options.memory, self.fine_tunes)
         return method_type(setup, method_type.settings_type(**options.settings))
 

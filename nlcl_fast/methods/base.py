@@ -60,7 +60,7 @@ class Method(ABC, Generic[SettingsT]):
     knows_task_boundaries: ClassVar[bool] = False
     """A privilege: without it, batches run across tasks and `end_task` comes only at the end of the stream."""
     defaults_for: ClassVar[dict[str, dict[str, Any]]] = {}
-    """Settings that suit "vectors", our "shallow" model of them, or a "pretrained" one, better than the usual ones."""
+    """Settings that suit "vectors", a model of vectors by its name, or a "pretrained" one, better than the usual."""
     saved: ClassVar[tuple[str, ...]] = ("offered", "rehearsed", "known", "views", "model", "memory")
     """What learning changes: integers, and whatever `live_tensors` takes. These name the stored tensors."""
 
@@ -107,7 +107,7 @@ class Method(ABC, Generic[SettingsT]):
 
     def observe(self, x: Tensor, y: Tensor) -> None:
         """Learn from up to `settings.batch` arrivals, which are on the device."""
-        self.views.observe(x)
+        self.views.observe(x, first=not self.offered)
         self.learn(x, y, torch.arange(self.offered, self.offered + len(x), device=self.device))
         self.offered += len(x)
 

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+_FARTHEST = 6
+"""In deviations. One wild value, such as -9999 for "missing", would otherwise flatten all the others."""
 _WIDEST_RANGE = 8
 """In deviations. A feature that is nearly always zero would otherwise be huge whenever it is not."""
 
@@ -55,6 +57,15 @@ class Standardiser(nn.Module):
         for name, start in starts.items():
             self.register_buffer(name, torch.full((features,), start, dtype=torch.float32))
 
+    def tamed(self, vectors: Tensor, first: bool) -> Tensor:
+        """With outliers pulled in, for statistics. The `first` batch has only its own quartiles to go by."""
+        centre, deviation = self.mean, self.deviation
+        if first:
+            low, centre, high = vectors.sort(0).values[[len(vectors) // 4, len(vectors) // 2, ~(len(vectors) // 4)]]
+            deviation = high - low
+        reach = (_FARTHEST * deviation).where(deviation > 0, torch.inf)
+        return vectors.clamp(centre - reach, centre + reach)
+
     def observe(self, vectors: Tensor) -> None:
         self.count += len(vectors)
         share, before = len(vectors) / self.count, vectors - self.mean
@@ -71,4 +82,4 @@ class Standardiser(nn.Module):
         return self.deviation.reciprocal().nan_to_num(posinf=0)
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return ((vectors - self.mean) * self.scale).clamp(-2 * _WIDEST_RANGE, 2 * _WIDEST_RANGE)
+        return ((vectors - self.mean) * self.scale).clamp(-_FARTHEST, _FARTHEST)

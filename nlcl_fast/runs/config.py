@@ -72,7 +72,7 @@ class RunConfig(LearnerOptions, frozen=True, extra="forbid"):
 
     @property
     def columns(self) -> Columns:
-        return Columns(self.label_column, self.path_column, self.ignore_column)
+        return Columns(self.label_column, self.path_column, self.ignore_column, skip_bad=self.skip_bad)
 
     @property
     def learner_options(self) -> LearnerOptions:

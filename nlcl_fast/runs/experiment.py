@@ -50,6 +50,8 @@ class Experiment:
             self._inherited = run.inherited
             self._meter.seconds |= run.seconds
             self._meter.peak_mib |= run.peak_mib
+        else:
+            core.names.sources.append(core.arrived)
         self.loop = Loop(core, self.stream, checkpoint.run.cursor if checkpoint else Cursor(), config.skip_bad)
         if len(core.vocabulary.classes) < 2:
             raise InputError(

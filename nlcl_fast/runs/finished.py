@@ -29,7 +29,7 @@ def predictions(
 ) -> Iterator[tuple[str, Label, float]]:
     """Each item, its likeliest class and that class's probability. `skip` is told of bad samples."""
     assert core.form is not None
-    samples = open_unlabelled(source, Columns(path=path_column, features=core.form.columns))
+    samples = open_unlabelled(source, Columns(path=path_column, features=core.form.columns, skip_bad=skip is not None))
     for rows, block, faults in samples.read_ahead(np.arange(len(samples)), core.form):
         for fault in faults.values():
             if skip is None:
@@ -41,12 +41,8 @@ def predictions(
                 yield item, core.vocabulary.classes[indices[at]], confidences[at]
 
 
-def memory(core: Core) -> list[tuple[str | int, Label]]:
-    return [(core.names[at], core.vocabulary.classes[label]) for at, label in core.remembered().items()]
-
-
-def relabel(run: Path, corrections_file: Path) -> int:
-    """Returns how many labels differ from those that the memory had."""
+def relabel(run: Path, corrections_file: Path) -> tuple[int, list[Label]]:
+    """Returns how many labels differ from those that the memory had, and any classes that are new."""
     from nlcl_fast.data.tables import read_corrections
 
     path = storage.located(run)
@@ -55,8 +51,8 @@ def relabel(run: Path, corrections_file: Path) -> int:
     with claimed(path.parent):
         header, tensors = storage.read(path)
         core = Core.restore(header, tensors, "cpu", "auto")
-        held = memory(core)
-        items = {str(item): item for item, _ in held}
+        held, known = core.remembered(), len(core.vocabulary.classes)
+        items = {str(item): item for item in held}
         corrections = {
             items.get(unguarded(item), item): core.vocabulary.spelled(
                 unguarded(label) if isinstance(label, str) else label
@@ -64,8 +60,8 @@ def relabel(run: Path, corrections_file: Path) -> int:
             for item, label in read_corrections(corrections_file).items()
         }
         # A row that is left as `nlcl memory` wrote it may not have been checked, so it earns no trust.
-        changed = {item for item, label in held if corrections.get(item, label) != label}
+        changed = {item for item, label in held.items() if corrections.get(item, label) != label}
         core.relabel({item: label for item, label in corrections.items() if item in changed or str(item) not in items})
         relabelled, tensors = core.snapshot()
         storage.write(path, header | relabelled, tensors)
-    return len(changed)
+    return len(changed), core.vocabulary.classes[known:]

@@ -129,6 +129,10 @@ class NLOCLSampler(Sampler):
         """The clean part, which is the sampler itself."""
         return self
 
+    def update(self, x: Tensor, y: Tensor) -> None:
+        super().update(x, y)
+        self.last_clean = self.last_clean[: len(x)]  # An empty batch is not split.
+
     def _default_device(self, x: Tensor) -> torch.device:
         return self._scorer.device(x)
 

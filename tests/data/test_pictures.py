@@ -75,7 +75,7 @@ def test_each_fault_names_its_file_and_cause(tmp_path, monkeypatch):
         ([(28, 20)] * 2, (20, 28)),
         ([(400, 100)] * 2, (16, 64)),
         ([(40, 30), (50, 90), (9, 9)], (30, 30)),
-        ([(500, 400)], (64, 64)),
+        ([(500, 400), (90, 90)], (64, 64)),
     ],
 )
 def test_the_size_that_pictures_are_learned_at(sizes, shape):
@@ -100,6 +100,7 @@ def test_class_folders_with_the_usual_clutter(tmp_path, split):
     (inner / "owl/loop").symlink_to(inner)
     if split:
         put(tmp_path / "val/owl/1.png")
+        put(tmp_path / "test/unlabelled.png")
     dataset = open_dataset(tmp_path, Columns())
     assert dataset.train.samples.items(dataset.train.rows) == ["owl/1.PNG", "owl/nested/2.jpeg", "train/3.png"]
     assert labels_of(dataset.train) == ["owl", "owl", "train"]
@@ -112,3 +113,15 @@ def test_a_folder_without_labels(tmp_path):
     put(tmp_path / "loose.png")
     with pytest.raises(InputError, match=r"loose\.png has no label"):
         open_dataset(tmp_path, Columns())
+
+
+def test_parts_under_other_names_are_not_taken_for_classes(tmp_path):
+    for part in "seg_train", "seg_test":
+        put(tmp_path / part / "owl/1.png")
+    with pytest.raises(InputError, match="look like parts rather than classes"):
+        open_dataset(tmp_path, Columns())
+
+
+def test_16_bits_of_which_8_are_used(tmp_path):
+    put(tmp_path / "dark.png", Image.fromarray(np.full((8, 8), 220, np.uint16)))
+    assert "would be black" in read(tmp_path)[1][0]

@@ -73,6 +73,7 @@ def test_json_lines(table):
         ("a,A,label\n1,2,owl\n", "two columns named 'a'"),
         ("a,,label\n1,2,owl\n", "line 2: column 2 has a value, but no name"),
         ('{"a": [1], "label": 1}\n' * 50 + '{"a": [1, 2], "label": 1}', "line 51: 'a' is longer"),
+        ("a,label\n" + "".join(f"1,{n}.5\n" for n in range(30)), "holds measurements such as 0.5"),
         ("label\nowl\n", "neither a column 'path' nor any features"),
         ("a,label\n1,owl\n\n,fox\n", "line 4, column 'a': it is empty"),
         ("a,label\n1,owl\nx.png,fox\n", "line 3, column 'a': 'x.png' is not a plain, finite number"),

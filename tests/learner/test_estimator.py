@@ -29,3 +29,11 @@ def test_partial_fit_takes_classes_as_they_come():
     assert classifier.classes_.tolist() == ["bee", "fox", "owl"]
     assert classifier.score(x, names) > 0.95
     assert classifier.predict_proba(x).sum(1) == pytest.approx(1, abs=1e-5)
+
+
+def test_a_refused_fit_leaves_the_earlier_one():
+    x, y, _ = blobs(100)
+    classifier = StreamClassifier(passes=2, random_state=np.random.RandomState(0)).fit(x, y)
+    with pytest.raises(ValueError, match="Unknown label type"):
+        classifier.fit(x[:, :4], x[:, 0])
+    assert classifier.score(x, y) > 0.9

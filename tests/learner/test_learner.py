@@ -26,6 +26,21 @@ def test_it_learns_drifting_vectors_in_any_units_through_wrong_labels(device):
     assert np.mean([truth[order[at]] == label for at, label in learner.remembered().items()]) > 0.9
 
 
+@pytest.mark.parametrize("rows", [[0], [300], range(3, 600, 100)], ids=["first", "later", "several"])
+def test_wild_values_do_not_flatten_the_rest(rows):
+    (x, y, _), learner = blobs(1000), Learner()
+    x[list(rows)] = -9999
+    learner.observe(x[:600], y[:600])
+    assert (learner.predict(x[600:]) == y[600:]).mean() > 0.97
+
+
+def test_one_odd_first_picture_does_not_decide_the_form():
+    (x, y), small, floating = colours(16), quick(), quick()
+    small.observe([Image.new("RGB", (1, 1)), *map(Image.fromarray, x[1:])], y)
+    floating.observe(x * np.arange(16).clip(0, 1.0)[:, None, None, None], y)
+    assert (small._core.form.shape, floating._core.form.unit_range) == ((3, 8, 8), False)
+
+
 def test_two_classes_with_a_curved_boundary():
     x = np.random.default_rng(0).normal(size=(4000, 2))
     truth = np.where(x[:, 0] * x[:, 1] > 0, "same", "differ")
@@ -268,6 +283,8 @@ def test_corrected_labels_are_replayed(method):
         ({"method": "magic"}, "unknown method"),
         ({"epochs": 3}, "unknown setting 'epochs'"),
         ({"frozen": True}, "only a timm/ model or your own module"),
+        ({"model": torch.nn.Linear(2, 2).double()}, "must be float32"),
+        ({"model": torch.nn.LazyLinear(2)}, "already run once"),
         ({"model": torch.nn.Conv2d(3, 3, 8), "method": "nlocl"}, "must have a torch.nn.Linear"),
         ({"size": 5000}, "size"),
     ],

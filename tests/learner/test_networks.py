@@ -46,10 +46,21 @@ def test_an_own_module_is_trained_in_place_and_restored_exactly(tmp_path, method
 def test_an_own_module_gets_its_samples_as_they_are(device):
     seen, module = [], nn.Linear(12, 4)
     module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    (x, y, _), learner = blobs(600), Learner(model=module, precision="float32", device=device, adam_lr=0.01)
+    (x, y, _), learner = blobs(600), Learner(model=module, precision="float32", device=device)
     learner.observe(x, y)
     assert (learner.predict(x) == y).mean() > 0.9
     assert np.array_equal(seen[-1].cpu(), x)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_integer_label_is_that_output_of_an_own_module(method):
+    x, y, _ = blobs(64)
+    module = nn.Linear(12, 4)
+    module.weight.data = torch.linalg.lstsq(torch.from_numpy(x), 9 * torch.eye(4)[y]).solution.T.contiguous()
+    learner = quick(method, model=module, pretrained=True)
+    learner.observe(x, [[0, 1, 2, "other"][label] for label in y])
+    assert learner.classes != [0, 1, 2, "other"]
+    assert learner.predict(x).tolist() == [[0, 1, 2, "other"][label] for label in y]
 
 
 def test_what_an_own_module_cannot_do(tmp_path):
@@ -64,7 +75,7 @@ def test_what_an_own_module_cannot_do(tmp_path):
     learner.save(tmp_path / "own")
     with pytest.raises(InputError, match=r"Learner.load\(path, model=module\)"):
         Learner.load(tmp_path / "own")
-    with pytest.raises(InputError, match=r"model.head.weight has shape \[3, 64\], not \[4, 64\]"):
+    with pytest.raises(InputError, match=r"model.0.head.weight has shape \[3, 64\], not \[4, 64\]"):
         Learner.load(tmp_path / "own", model=Own(4))
 
 

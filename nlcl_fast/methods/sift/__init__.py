@@ -47,8 +47,10 @@ class Sift(Stepwise[SiftSettings]):
     settings_type = SiftSettings
     vector_model = "shallow"
     defaults_for: ClassVar = {
-        "pretrained": {"lr": 5e-5},
+        "pretrained": {"lr": 2e-4},
         "vectors": {"first_batch": 8, "batch": 256, "strength": 0.5, "prior_mix": 0.5},
+        "linear": {"lr": 0.015, "adam_lr": 0.02},
+        "own module": {"lr": 0.015, "adam_lr": 0.02},
         "shallow": {"lr": 0.015, "adam_lr": 0.004, "adam_decay": 5.0, "flatten": 0.05},
     }
     saved = *Stepwise.saved, "teacher", "optimisers", "labels", "steps", "discriminant"
@@ -97,10 +99,10 @@ class Sift(Stepwise[SiftSettings]):
     def learn(self, x: Tensor, y: Tensor, positions: Tensor) -> None:
         super().learn(x, y, positions)
         # After the step, so that arrivals are scored and trained on before they have a say in it.
-        if self.discriminant:
+        if self.discriminant and isinstance(self.views, VectorViews):
             if len(x) < self.settings.batch_after(self.offered):  # Flushed, so a prediction is likely to follow.
                 self.discriminant.hurry()
-            self.discriminant.observe(x, y, self.offered)
+            self.discriminant.observe(self.views.observed, y, self.offered)
 
     def step_arguments(self, arriving: int) -> tuple[int]:
         return (min(self.settings.replay, self.offered + arriving, self.memory.capacity),)

@@ -17,7 +17,7 @@ class Views(ABC):
     def __init__(self, form: Form, engine: Engine) -> None:
         self.form, self._device, self._generator = form, engine.device, engine.generator
 
-    def observe(self, samples: Tensor) -> None:  # noqa: B027
+    def observe(self, samples: Tensor, first: bool) -> None:  # noqa: B027
         """Take note of arrivals."""
 
     def state_dict(self) -> dict[str, Tensor]:

@@ -14,6 +14,8 @@ class VectorViews(Views):
     """Views add Gaussian noise, in each feature's own units. A network that is not ours gets those units too."""
 
     _NOISE_ROWS = 2**16
+    observed: Tensor
+    """The last arrivals, as the statistics took them."""
 
     def __init__(self, form: Form, engine: Engine, standardised: bool) -> None:
         super().__init__(form, engine)
@@ -26,8 +28,9 @@ class VectorViews(Views):
         pool = torch.randn(self._NOISE_ROWS + features, generator=torch.Generator().manual_seed(engine.seed))
         self._noise = pool.to(engine.device).unfold(0, features, 1)
 
-    def observe(self, samples: Tensor) -> None:
-        self.statistics.observe(samples)
+    def observe(self, samples: Tensor, first: bool) -> None:
+        self.observed = self.statistics.tamed(samples, first)
+        self.statistics.observe(self.observed)
 
     def state_dict(self) -> dict[str, Tensor]:
         return self.statistics.state_dict()
