@@ -62,3 +62,16 @@ def test_queue_loss(race, device, rows, length):
     queries, keys, queue = (torch.randn(count, WIDTH, device=device) for count in (rows, rows, length))
     libraries = {"lightly": lambda: partial(NTXentLoss(TEMPERATURE, (length, WIDTH)).to(device), queries, keys)}
     race(f"{rows} × {length}", ops.queue_loss, rivals.queue, (queries, keys, queue), libraries)
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+@pytest.mark.parametrize("name", ["update_prototypes", "average_soft_labels", "queue_push"])
+def test_updates(timed, device, name, backend):
+    with device:
+        features, labels = torch.randn(64, WIDTH), torch.randint(10, (64,))
+        args = {
+            "update_prototypes": (torch.randn(10, WIDTH), features, labels, labels > 2),
+            "average_soft_labels": (torch.rand(5000, 10), torch.randperm(5000)[:64], torch.randn(64, 10)),
+            "queue_push": (torch.zeros(1024, WIDTH), torch.arange(1024), torch.tensor(0), features, labels),
+        }[name]
+    timed(f"`{name}`, 64", backend, lambda: getattr(ops, name)(*args, backend=backend))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from bench import rivals
-from nlcl_fast import NTDSampler, ReservoirSampler
+from nlcl_fast import NLOCLSampler, NTDSampler, ReservoirSampler
 from nlcl_fast.models import build_model
 from nlcl_fast.ops import dispatch
 
@@ -43,6 +43,12 @@ def test_ntd_update(timed, device, batches, model_name, contender):
 @pytest.mark.parametrize("contender", ["auto", "reference"])
 def test_reservoir_update(timed, batches, contender):
     timed("`ReservoirSampler.update`", contender, updater(ReservoirSampler(500, balanced=True), batches))
+
+
+@pytest.mark.parametrize("contender", ["auto", "reference"])
+def test_nlocl_update(timed, device, batches, contender):
+    model = build_model("mlp", (3, 32, 32), 10, 0).to(device)
+    timed("`NLOCLSampler.update`, mlp", contender, updater(NLOCLSampler(model, 500), batches))
 
 
 @pytest.mark.parametrize("contender", ["auto"])

@@ -69,8 +69,9 @@ def _as_tensor(x: Any) -> Tensor:
 
 
 def _within(values: Tensor, lowest: float, highest: float) -> bool:
-    bounds = values.aminmax()
-    return lowest <= bounds.min.item() and bounds.max.item() <= highest
+    # On a reading thread, PyTorch would start a second team of threads, which then spin against the learner's.
+    plain = values.numpy() if values.is_cpu and values.dtype is not torch.bfloat16 else values
+    return lowest <= plain.min().item() and plain.max().item() <= highest
 
 
 def unusable(samples: Tensor) -> list[int]:

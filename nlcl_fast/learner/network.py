@@ -25,6 +25,7 @@ from nlcl_fast.models.vectors import linear
 OWN_MODULE = "own module"
 """Stands for the model's name where the user gave a module."""
 _ENCODED_AT_ONCE = 16
+_WIDE = 128
 _MOST_STARTING_BYTES = 8 << 30
 
 
@@ -66,8 +67,12 @@ class Network:
         if self.fine_tunes:
             return ["pretrained"]
         if self.options.frozen:
-            return ["vectors", find_method(self.options.method).vector_model]
-        return [] if form.is_pictures else ["vectors", self.name_for(form)]
+            features, model = self.outputs, find_method(self.options.method).vector_model
+        elif form.is_pictures:
+            return []
+        else:
+            features, model = form.shape[0], self.name_for(form)
+        return ["vectors", model, *[f"{model}, wide"] * (features >= _WIDE)]
 
     def form_for(self, examples: Batch) -> Form:
         if backbone := self._backbone:

@@ -60,7 +60,7 @@ class Method(ABC, Generic[SettingsT]):
     knows_task_boundaries: ClassVar[bool] = False
     """A privilege: without it, batches run across tasks and `end_task` comes only at the end of the stream."""
     defaults_for: ClassVar[dict[str, dict[str, Any]]] = {}
-    """Settings that suit "vectors", a model of vectors by its name, or a "pretrained" one, better than the usual."""
+    """Settings that suit some kind of data or model better than the usual ones. `Network.kinds` gives the keys."""
     saved: ClassVar[tuple[str, ...]] = ("offered", "rehearsed", "known", "views", "model", "memory")
     """What learning changes: integers, and whatever `live_tensors` takes. These name the stored tensors."""
 

@@ -52,6 +52,7 @@ class Sift(Stepwise[SiftSettings]):
         "linear": {"lr": 0.015, "adam_lr": 0.02},
         "own module": {"lr": 0.015, "adam_lr": 0.02},
         "shallow": {"lr": 0.015, "adam_lr": 0.004, "adam_decay": 5.0, "flatten": 0.05},
+        "shallow, wide": {"first_batch": 64},  # The discriminant does the work, and it needs no steps.
     }
     saved = *Stepwise.saved, "teacher", "optimisers", "labels", "steps", "discriminant"
 
