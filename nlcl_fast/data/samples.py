@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -32,6 +32,8 @@ _BLOCK_ROWS = 1024
 class Samples(ABC):
     columns: tuple[str, ...] | None = None
     """The features' names, in a table."""
+    repairable: ClassVar[bool] = False
+    """Whether `digest` can excuse a sample."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -144,6 +146,8 @@ class SpooledSamples(ArraySamples):
 
 class FileSamples(Samples):
     """Picture files, named relative to a folder. If a file lists them, `places` are its name and their lines."""
+
+    repairable = True
 
     def __init__(self, folder: Path, names: Sequence[str], places: tuple[str, Sequence[int]] | None = None) -> None:
         self.folder, self.names, self._places = folder, names, places

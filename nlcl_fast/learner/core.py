@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import BaseModel
 from torch import Tensor, nn
 
 from nlcl_fast.data.form import Batch, Form
@@ -15,12 +14,11 @@ from nlcl_fast.data.styles import Style
 from nlcl_fast.data.vocabulary import Label, Vocabulary
 from nlcl_fast.engine import Engine
 from nlcl_fast.engine.runtime import Precision
-from nlcl_fast.engine.state import copy_state, live_tensors
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner.arrivals import Names, Waiting
 from nlcl_fast.learner.export import export_predictor
-from nlcl_fast.learner.network import OWN_MODULE, Network
-from nlcl_fast.learner.options import LearnerOptions, parse
+from nlcl_fast.learner.network import Network
+from nlcl_fast.learner.options import LearnerOptions
 from nlcl_fast.learner.own_module import OutputOrder
 from nlcl_fast.methods import Method, find_method
 from nlcl_fast.methods.views import Views
@@ -28,19 +26,6 @@ from nlcl_fast.methods.views import Views
 _LEAST_WIDTH = 16
 EXAMPLES = 24
 _PREDICTED_VALUES = 750_000
-
-
-class Header(BaseModel):
-    """All of a learner that is not a tensor."""
-
-    options: LearnerOptions
-    classes: list[bool | int | str]
-    expected: int
-    form: Form | None
-    style: Style | None
-    width: int | None
-    names: dict[int, str]
-    sources: list[int]
 
 
 class Core:
@@ -62,8 +47,9 @@ class Core:
         self.form: Form | None = None
         self.style: Style | None = None
         self.method: Method[Any] | None = None
-        self._views: Views | None = None
-        self._expected = 0
+        self.views: Views | None = None
+        """Of the samples as they arrive. With a frozen backbone, the method has its own, of the features."""
+        self.expected = 0
         """How many classes the model is to know already, even if none of their samples has been learned."""
 
     @property
@@ -77,11 +63,7 @@ class Core:
     @property
     def wanted(self) -> int:
         """How many more arrivals complete a batch."""
-        settings = (
-            self.method.settings
-            if self.method
-            else find_method(self.options.method).settings_type(**self.options.settings)
-        )
+        settings = self.method.settings if self.method else self.options.method_settings
         return settings.batch_after(self.learned) - len(self.waiting)
 
     def form_for(self, examples: Batch, columns: tuple[str, ...] | None = None) -> Form:
@@ -116,7 +98,7 @@ class Core:
 
     def expect(self, classes: Sequence[Label]) -> None:
         self.vocabulary.add(self.unknown(classes))
-        self._expected = len(self.vocabulary.classes)
+        self.expected = len(self.vocabulary.classes)
 
     def prepare(self, part: Part) -> tuple[list[Label], Form]:
         """Get ready for a whole source. Returns its classes as the learner spells them, and the form to read it in."""
@@ -139,7 +121,7 @@ class Core:
             if not self.wanted:
                 self.flush()
         if self.names.crowded:
-            self._forget_names()
+            self.forget_names()
 
     def flush(self) -> None:
         if not self.waiting:
@@ -177,13 +159,13 @@ class Core:
     def _knowing(self, classes: int) -> Method[Any]:
         """The method, built or widened if need be, with outputs for at least this many classes."""
         assert self.form is not None
-        old, classes = self.method, max(classes, self._expected)
+        old, classes = self.method, max(classes, self.expected)
         if old is None or classes > old.classes:
             spare = max(1 << (classes - 1).bit_length(), _LEAST_WIDTH)
-            width = self.network.most_classes or (classes if old is None and classes == self._expected > 1 else spare)
+            width = self.network.most_classes or (classes if old is None and classes == self.expected > 1 else spare)
             state = old.state_dict() if old else None
             self.engine.forget_graphs()
-            self.method = self._built(width, old.known if old else classes)
+            self.method = self.build(width, old.known if old else classes)
             if state:
                 self.method.load_state_dict(state, widening=True)
         assert self.method is not None
@@ -193,10 +175,11 @@ class Core:
         return self.method
 
     @torch.inference_mode(False)
-    def _built(self, width: int, known: int) -> Method[Any]:
+    def build(self, width: int, known: int) -> Method[Any]:
+        """An untrained method with `width` outputs, of which `known` stand for the first classes."""
         assert self.form is not None
-        self._views = self.network.views(self.form, self.style)
-        method = self.network.build(self._views, width, known)
+        self.views = self.network.views(self.form, self.style)
+        method = self.network.build(self.views, width, known)
         self._order_outputs(method)
         return method
 
@@ -206,8 +189,8 @@ class Core:
                 layer.assign(self.vocabulary.classes[: method.known])
 
     def _encoded(self, samples: Tensor) -> Tensor:
-        assert self._views is not None
-        return self.network.encode(self._views, samples) if self.options.frozen else samples
+        assert self.views is not None
+        return self.network.encode(self.views, samples) if self.options.frozen else samples
 
     def _probabilities(self, samples: Tensor) -> Iterator[Tensor]:
         assert self.method is not None
@@ -229,12 +212,11 @@ class Core:
 
     def export(self, path: Path) -> None:
         assert self.method is not None
-        assert self._views is not None
-        encoder = [self._views.normaliser, self.network.given] if self.options.frozen else []
-        stages = [
-            stage for stage in (*encoder, self.method.views.normaliser, self.method.predictor) if stage is not None
-        ]
-        export_predictor(path, stages, self._views.form, self.vocabulary.classes[: self.method.known])
+        assert self.views is not None
+        frozen = self.network.given if self.options.frozen else None
+        encoder = [] if frozen is None else [self.views.normaliser, frozen]
+        stages = [*encoder, self.method.views.normaliser, self.method.predictor]
+        export_predictor(path, stages, self.views.form, self.vocabulary.classes[: self.method.known])
 
     def _held(self) -> dict[int, int]:
         """The class index of each sample that is stored or waiting, by its position in the stream."""
@@ -258,56 +240,5 @@ class Core:
         if indices:
             self._knowing(max(indices.values()) + 1).relabel(indices)
 
-    def _forget_names(self) -> None:
+    def forget_names(self) -> None:
         self.names.keep(self.method.remembered() if self.method else (), self.learned)
-
-    def _beside_the_method(self) -> dict[str, Tensor]:
-        """A given module's weights, where the method's state does not have them."""
-        return live_tensors("given", self.network.given) if self.options.frozen or self.method is None else {}
-
-    def snapshot(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        self._forget_names()
-        header = Header(
-            options=self.options,
-            classes=self.vocabulary.classes,
-            expected=self._expected,
-            form=self.form,
-            style=self.style,
-            width=self.method.classes if self.method else None,
-            names=self.names.by_position,
-            sources=self.names.sources,
-        )
-        tensors = (
-            self._beside_the_method() | self.engine.random_state() | (self.method.state_dict() if self.method else {})
-        )
-        if self.waiting:
-            tensors |= {"waiting.samples": self.waiting.samples, "waiting.labels": torch.tensor(self.waiting.labels)}
-        return header.model_dump(mode="json"), tensors
-
-    @classmethod
-    def restore(
-        cls,
-        stored: Mapping[str, Any],
-        tensors: Mapping[str, Tensor],
-        device: str,
-        precision: Precision,
-        module: nn.Module | None = None,
-    ) -> "Core":
-        header = parse(Header, stored)
-        if header.options.model == OWN_MODULE and module is None:
-            raise InputError("this learner trained your own module; open it with Learner.load(path, model=module)")
-        if header.options.model != OWN_MODULE and module is not None:
-            raise InputError("this learner made its own model, so it takes none")
-        core = cls(header.options, device, precision, module, weights=False)
-        core.vocabulary, core.names = Vocabulary(header.classes), Names(header.names, header.sources)
-        core.form, core.style, core._expected = header.form, header.style, header.expected
-        if header.form:
-            core.network.accept(header.form)
-        if header.width:
-            core.method = core._built(header.width, int(tensors["known"]))
-            core.method.load_state_dict(tensors)
-        copy_state(tensors, core._beside_the_method())
-        core.engine.restore_random_state(tensors)
-        if "waiting.labels" in tensors:
-            core.waiting.add(tensors["waiting.samples"], tensors["waiting.labels"].tolist())
-        return core

@@ -21,6 +21,7 @@ from nlcl_fast.learner.core import EXAMPLES, Core
 from nlcl_fast.learner.feeding import batches_of, reading_order
 from nlcl_fast.learner.network import OWN_MODULE
 from nlcl_fast.learner.options import LearnerOptions, parse
+from nlcl_fast.learner.snapshot import restore, snapshot
 from nlcl_fast.methods import find_method
 from nlcl_fast.ops.checks import check_count
 
@@ -184,7 +185,7 @@ class Learner:
 
     def save(self, path: PathLike) -> None:
         """Write everything to one file, atomically. It replaces a stored learner, but no other file."""
-        storage.write(storage.located(path), *self._core.snapshot())
+        storage.write(storage.located(path), *snapshot(self._core))
 
     @classmethod
     def load(
@@ -192,7 +193,7 @@ class Learner:
     ) -> Self:
         """Open a file from `save`, or a run's folder. A learner of your own module needs such a `model` to fill."""
         learner = cls.__new__(cls)
-        learner._core = Core.restore(*storage.read(storage.located(path)), str(device), precision, model)
+        learner._core = restore(*storage.read(storage.located(path)), str(device), precision, model)
         return learner
 
     def export(self, path: PathLike) -> None:
@@ -204,12 +205,12 @@ class Learner:
     def __getstate__(self) -> tuple[Any, ...]:
         core = self._core
         module = core.network.given if core.options.model == OWN_MODULE else None
-        header, tensors = core.snapshot()
+        header, tensors = snapshot(core)
         copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
         return header, copies, "cpu" if core.engine.device.type == "cpu" else "auto", core.engine.precision, module
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._core = Core.restore(*state)
+        self._core = restore(*state)
 
     def _flushed_once(self) -> Core:
         """Until the first batch is full there is no model, so a copy that has been flushed answers."""

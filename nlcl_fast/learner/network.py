@@ -158,7 +158,7 @@ class Network:
         else:
             model = nn.Sequential(self.given, OutputOrder(width))
         setup = Setup(engine, model, views, width, known, options.memory, self.fine_tunes)
-        return method_type(setup, method_type.settings_type(**options.settings))
+        return method_type(setup, options.method_settings)
 
     @property
     def fine_tunes(self) -> bool:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, Field, PositiveFloat, Validatio
 
 from nlcl_fast.errors import InputError
 from nlcl_fast.methods import find_method
+from nlcl_fast.methods.base import Settings
 from nlcl_fast.ops.checks import MAX_SIDE
 
 MAX_MEMORY = 10_000_000
@@ -48,10 +49,12 @@ class LearnerOptions(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
     mean: float | tuple[float, ...] | None = None
     std: PositiveFloat | tuple[PositiveFloat, ...] | None = None
 
+    @property
+    def method_settings(self) -> Settings:
+        return parse(find_method(self.method).settings_type, self.settings)
+
     @model_validator(mode="after")
     def _check_settings(self) -> Self:
         """As typed values, so that two sets of options compare by meaning."""
-        self.settings.update(
-            parse(find_method(self.method).settings_type, self.settings).model_dump(exclude_unset=True)
-        )
+        self.settings.update(self.method_settings.model_dump(exclude_unset=True))
         return self

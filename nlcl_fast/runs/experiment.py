@@ -9,6 +9,7 @@ from nlcl_fast.errors import InputError
 from nlcl_fast.learner import storage
 from nlcl_fast.learner.core import Core
 from nlcl_fast.learner.options import LearnerOptions, parse
+from nlcl_fast.learner.snapshot import restore, snapshot
 from nlcl_fast.methods import find_method
 from nlcl_fast.ops.backends import resolve
 from nlcl_fast.runs import metrics
@@ -107,7 +108,7 @@ class Experiment:
                 seconds=meter.seconds,
                 peak_mib=meter.peak_mib,
             )
-            header, tensors = self.core.snapshot()
+            header, tensors = snapshot(self.core)
             storage.write(folder / storage.FILE_NAME, header | {"run": run.model_dump(mode="json")}, tensors)
         return time.monotonic()
 
@@ -141,7 +142,7 @@ class Experiment:
 
 def _learner(config: RunConfig, checkpoint: Checkpoint | None) -> Core:
     if checkpoint:
-        return Core.restore(checkpoint.header, checkpoint.tensors, config.device, config.precision)
+        return restore(checkpoint.header, checkpoint.tensors, config.device, config.precision)
     if config.start_from:
-        return Core.restore(*storage.read(storage.located(config.start_from)), config.device, config.precision)
+        return restore(*storage.read(storage.located(config.start_from)), config.device, config.precision)
     return Core(config.learner_options, config.device, config.precision, weights=config.weights or True)

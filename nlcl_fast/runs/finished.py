@@ -12,11 +12,12 @@ from nlcl_fast.data.vocabulary import Label
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner import storage
 from nlcl_fast.learner.core import Core
+from nlcl_fast.learner.snapshot import restore, snapshot
 from nlcl_fast.runs.folder import claimed
 
 
 def open_trained(run: Path, device: str = "cpu") -> Core:
-    core = Core.restore(*storage.read(storage.located(run)), device, "auto")
+    core = restore(*storage.read(storage.located(run)), device, "auto")
     if not core.arrived:
         raise InputError(f"the learner in {run} has seen no samples yet")
     if core.method is None:
@@ -50,7 +51,7 @@ def relabel(run: Path, corrections_file: Path) -> tuple[int, list[Label]]:
         raise InputError(f"there is no stored learner at {path}")
     with claimed(path.parent):
         header, tensors = storage.read(path)
-        core = Core.restore(header, tensors, "cpu", "auto")
+        core = restore(header, tensors, "cpu", "auto")
         held, known = core.remembered(), len(core.vocabulary.classes)
         items = {str(item): item for item in held}
         corrections = {
@@ -62,6 +63,6 @@ def relabel(run: Path, corrections_file: Path) -> tuple[int, list[Label]]:
         # A row that is left as `nlcl memory` wrote it may not have been checked, so it earns no trust.
         changed = {item for item, label in held.items() if corrections.get(item, label) != label}
         core.relabel({item: label for item, label in corrections.items() if item in changed or str(item) not in items})
-        relabelled, tensors = core.snapshot()
+        relabelled, tensors = snapshot(core)
         storage.write(path, header | relabelled, tensors)
     return len(changed), core.vocabulary.classes[known:]

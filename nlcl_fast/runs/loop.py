@@ -1,17 +1,19 @@
 """The one loop that feeds a stream to any learner. It has no access to true labels or test data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import accumulate
 
 from pydantic import BaseModel, Field
 
-from nlcl_fast.data.form import Form
 from nlcl_fast.data.stream import Stream
-from nlcl_fast.data.vocabulary import Label
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner.core import Core
 from nlcl_fast.methods import find_method
 from nlcl_fast.runs.meter import Meter
+
+
+class BadSample(InputError):
+    """The learner has learned everything before it, and can be stored."""
 
 
 class Cursor(BaseModel):
@@ -29,8 +31,6 @@ class Cursor(BaseModel):
 class Loop:
     def __init__(self, core: Core, stream: Stream, cursor: Cursor, skip_bad: bool) -> None:
         self._core, self._arrivals, self.cursor, self._skip_bad = core, stream.arrivals, cursor, skip_bad
-        self._classes: Sequence[Label]
-        self._form: Form
         self._classes, self._form = core.prepare(stream.arrivals)
         told = find_method(core.options.method).knows_task_boundaries
         self._ends = list(accumulate(filter(None, stream.task_sizes))) if told else [sum(stream.task_sizes)]
@@ -72,10 +72,7 @@ class Loop:
     def _pass_over(self, row: int, fault: str) -> None:
         if not self._skip_bad:
             self.cursor.excused = row
-            raise BadSample(f"{fault}; repair it or add --skip-bad, and go on with --resume")
+            repair = "repair it or " if self._arrivals.samples.repairable else ""
+            raise BadSample(f"{fault}; {repair}add --skip-bad, and go on with --resume")
         self.cursor.skipped[self.cursor.arrived] = fault
         self.cursor.arrived += 1
-
-
-class BadSample(InputError):
-    """The learner has learned everything before it, and can be stored."""

@@ -2,6 +2,7 @@ import numpy as np
 import torch
 
 from nlcl_fast import Learner
+from nlcl_fast.learner.snapshot import snapshot
 from tests.methods.helpers import QUICK
 
 
@@ -28,6 +29,6 @@ def quick(method="sift", memory=20, **options):
 
 
 def assert_same(first, second):
-    (header, tensors), (other_header, other_tensors) = first._core.snapshot(), second._core.snapshot()
+    (header, tensors), (other_header, other_tensors) = snapshot(first._core), snapshot(second._core)
     assert header == other_header
     torch.testing.assert_close(tensors, other_tensors, rtol=0, atol=0)

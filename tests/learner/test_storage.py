@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from nlcl_fast import Learner
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner import storage
+from nlcl_fast.learner.snapshot import snapshot
 from nlcl_fast.methods import METHODS
 from nlcl_fast.runs.checkpoint import Checkpoint
 from tests.learner.helpers import assert_same, blobs, colours, quick
@@ -113,7 +114,7 @@ def test_runs_stored_in_format_1_open_whole(name):
         Learner.load(run, device="cpu", precision="float32"),
         json.loads((run / "expected.json").read_text()),
     )
-    reopened = learner._core.snapshot()[1]
+    reopened = snapshot(learner._core)[1]
     torch.testing.assert_close({key: reopened[key] for key in checkpoint.tensors}, checkpoint.tensors, rtol=0, atol=0)
     assert learner.classes == expected["classes"]
     assert learner.remembered() == expected["remembered"]
