@@ -1,6 +1,10 @@
 from typing import NamedTuple
 
 
+def column_key(name: str) -> str:
+    return name.strip().casefold()
+
+
 class Columns(NamedTuple):
     """Which of a table's columns is which. Letter case does not matter."""
 

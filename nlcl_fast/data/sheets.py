@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from nlcl_fast.data.columns import column_key
 from nlcl_fast.errors import InputError
 
 _SEPARATORS = ",;\t|"
@@ -17,10 +18,6 @@ _LINES_SEARCHED = 50
 _CELLS_AT_ONCE = 500_000
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
-
-
-def column_key(name: str) -> str:
-    return name.strip().casefold()
 
 
 class Sheet(NamedTuple):

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nlcl_fast.data.columns import Columns
+from nlcl_fast.data.columns import Columns, column_key
 from nlcl_fast.data.form import LARGEST_VALUE
 from nlcl_fast.data.samples import Faults, FileSamples, Samples, Scratch, SpooledSamples
-from nlcl_fast.data.sheets import Sheet, column_key, open_sheet
+from nlcl_fast.data.sheets import Sheet, open_sheet
 from nlcl_fast.data.vocabulary import Label, as_labels
 from nlcl_fast.errors import InputError
 

@@ -158,7 +158,6 @@ class Core:
     @torch.inference_mode(False)
     def _knowing(self, classes: int) -> Method[Any]:
         """The method, built or widened if need be, with outputs for at least this many classes."""
-        assert self.form is not None
         old, classes = self.method, max(classes, self.expected)
         if old is None or classes > old.classes:
             spare = max(1 << (classes - 1).bit_length(), _LEAST_WIDTH)

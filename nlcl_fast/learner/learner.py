@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from nlcl_fast.data.columns import Columns
+from nlcl_fast.data.columns import Columns, column_key
 from nlcl_fast.data.form import Batch, Form, as_batch
 from nlcl_fast.data.sources import open_dataset
 from nlcl_fast.data.vocabulary import Label, as_labels
@@ -229,7 +229,7 @@ class Learner:
 
 def _column_names(x: Any) -> tuple[str, ...] | None:
     """Of a data frame, spelled as a table's are."""
-    return tuple(str(name).strip().casefold() for name in x.columns) if hasattr(x, "columns") else None
+    return tuple(column_key(str(name)) for name in x.columns) if hasattr(x, "columns") else None
 
 
 def _conformed(x: Any, batch: Batch, form: Form) -> Tensor:

@@ -20,6 +20,7 @@ from nlcl_fast.methods.views import PictureViews, VectorViews, Views
 from nlcl_fast.models import MODELS, VECTOR_MODELS, build_model
 from nlcl_fast.models.heads import classifier
 from nlcl_fast.models.pretrained import PREFIX, load_backbone
+from nlcl_fast.models.seeding import seeded
 from nlcl_fast.models.vectors import linear
 
 OWN_MODULE = "own module"
@@ -152,8 +153,7 @@ class Network:
             name = method_type.vector_model if options.frozen else self.name_for(views.form)
             model = build_model(name, views.form.shape, width, options.seed)
         elif self._backbone:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(options.seed)
+            with seeded(options.seed):
                 model = nn.Sequential(self.given, linear((self.outputs,), width)).train()
         else:
             model = nn.Sequential(self.given, OutputOrder(width))

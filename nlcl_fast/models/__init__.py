@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-import torch
 from torch import nn
 
 from nlcl_fast.models.compact import compact
 from nlcl_fast.models.mlp import MLP
 from nlcl_fast.models.resnet import resnet
+from nlcl_fast.models.seeding import seeded
 from nlcl_fast.models.vectors import Shallow, linear
 
 __all__ = ["MLP", "MODELS", "VECTOR_MODELS", "build_model"]
@@ -33,6 +33,5 @@ MODELS: dict[str, Callable[[Shape, int], nn.Module]] = {
 
 def build_model(name: str, shape: Shape, classes: int, seed: int) -> nn.Module:
     """A new network for samples of `shape`. PyTorch's global random state is left as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         return MODELS[name](shape, classes)

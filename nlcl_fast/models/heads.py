@@ -1,9 +1,9 @@
 """The classifier at the end of a network, and the features that enter it."""
 
-import torch
 from torch import Tensor, nn
 
 from nlcl_fast.errors import InputError
+from nlcl_fast.models.seeding import seeded
 
 
 def classifier(model: nn.Module) -> nn.Linear:
@@ -19,11 +19,10 @@ class Embedded(nn.Module):
 
     def __init__(self, model: nn.Module, width: int, seed: int) -> None:
         super().__init__()
-        self.model = model
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            self.projection = nn.Linear(classifier(model).in_features, width)
-        self._classifier_name = next(name for name, module in model.named_modules() if module is classifier(model))
+        self.model, head = model, classifier(model)
+        with seeded(seed):
+            self.projection = nn.Linear(head.in_features, width)
+        self._classifier_name = next(name for name, module in model.named_modules() if module is head)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         features: list[Tensor] = []
