@@ -6,7 +6,7 @@ import pytest
 import torch
 
 OURS = "auto"
-_medians = defaultdict(dict)
+_medians, _notes = defaultdict(dict), []
 
 
 @pytest.fixture
@@ -38,9 +38,17 @@ def timed(benchmark, device):
     return run
 
 
+@pytest.fixture
+def note():
+    """`note(text)` prints a line at the end, for a comparison of whole runs."""
+    return _notes.append
+
+
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("medians, and how many times longer each rival takes")
     for case, medians in sorted(_medians.items()):
         if ours := medians.get(OURS):
             rivals = "; ".join(f"{name} {time / ours:.1f}×" for name, time in medians.items() if name != OURS)
             terminalreporter.line(f"| {case} | {ours * 1e6:,.0f} µs | {rivals} |")
+    for line in _notes:
+        terminalreporter.line(line)

@@ -5,23 +5,55 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nlcl_fast import ops
+    from nlcl_fast.adapters.loader import ReplayLoader
     from nlcl_fast.learner.estimator import StreamClassifier
     from nlcl_fast.learner.learner import Learner
     from nlcl_fast.losses import PrototypeLoss, QueueLoss, SupConLoss
-    from nlcl_fast.samplers import NLOCLSampler, NTDSampler, ReservoirSampler
+    from nlcl_fast.runs.auditing import audit
+    from nlcl_fast.samplers import (
+        ABSSampler,
+        CNLLSampler,
+        GreedySampler,
+        MIRSampler,
+        NLOCLSampler,
+        NTDSampler,
+        PRSSampler,
+        PuriDivERSampler,
+        RainbowSampler,
+        ReservoirSampler,
+        SPRSampler,
+    )
 
 __version__ = "0.1.0.dev0"
 __all__ = [
+    "ABSSampler",
+    "CNLLSampler",
+    "GreedySampler",
     "Learner",
+    "MIRSampler",
     "NLOCLSampler",
     "NTDSampler",
+    "PRSSampler",
     "PrototypeLoss",
+    "PuriDivERSampler",
     "QueueLoss",
+    "RainbowSampler",
+    "ReplayLoader",
     "ReservoirSampler",
+    "SPRSampler",
     "StreamClassifier",
     "SupConLoss",
+    "audit",
     "ops",
 ]
+_HOMES = {
+    "Learner": "learner.learner",
+    "Classifier": "learner.estimator",
+    "Loss": "losses",
+    "Sampler": "samplers",
+    "Loader": "adapters.loader",
+    "audit": "runs.auditing",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -30,5 +62,4 @@ def __getattr__(name: str) -> Any:
         return import_module("nlcl_fast.ops")
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    homes = {"Learner": "learner.learner", "Classifier": "learner.estimator", "Loss": "losses", "Sampler": "samplers"}
-    return getattr(import_module(f"nlcl_fast.{next(homes[end] for end in homes if name.endswith(end))}"), name)
+    return getattr(import_module(f"nlcl_fast.{next(_HOMES[end] for end in _HOMES if name.endswith(end))}"), name)

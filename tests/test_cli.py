@@ -3,9 +3,8 @@ import subprocess
 import sys
 
 import pytest
-from typer.testing import CliRunner
 
-from nlcl_fast.cli import app
+from tests.commands import nlcl
 
 QUICK = ["--holdout", "0.9", "--model", "mlp"]
 
@@ -13,10 +12,6 @@ QUICK = ["--holdout", "0.9", "--model", "mlp"]
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def nlcl(*arguments):
-    return CliRunner().invoke(app, arguments, catch_exceptions=False)
 
 
 def test_the_main_job(tmp_path, device):

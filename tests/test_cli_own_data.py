@@ -16,8 +16,9 @@ from nlcl_fast.learner import storage
 from nlcl_fast.runs.config import RunConfig
 from nlcl_fast.runs.experiment import Experiment
 from nlcl_fast.runs.streams import open_stream
+from tests.commands import nlcl
 from tests.learner.helpers import blobs, colours
-from tests.test_cli import _in_an_empty_folder, nlcl  # noqa: F401
+from tests.test_cli import _in_an_empty_folder  # noqa: F401
 
 NAMES = "red", "green", "=blue"
 

@@ -7,7 +7,10 @@ import nlcl_fast
 
 DOWNWARD = [
     "cli",
+    "report",
+    "sweeps",
     "runs",
+    "adapters",
     "learner",
     "methods",
     "samplers",

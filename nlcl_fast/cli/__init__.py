@@ -1,11 +1,14 @@
 """The `nlcl` command. PyTorch is imported only once a command runs, so that `--help` is quick."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from nlcl_fast import __version__
-from nlcl_fast.cli import stored, training
+from nlcl_fast.cli import stored, sweeping, training
+from nlcl_fast.cli.exits import one_line_errors
+from nlcl_fast.runs import plugins
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -21,8 +24,13 @@ def main(
     _version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
     ] = False,
+    plugin: Annotated[
+        list[Path] | None, typer.Option(envvar="NLCL_PLUGIN", help="A Python file that registers a method of your own.")
+    ] = None,
 ) -> None:
     """Learn in one pass from a drifting stream with wrong labels."""
+    with one_line_errors():
+        plugins.load(plugin or ())
 
 
 def info() -> None:
@@ -32,5 +40,6 @@ def info() -> None:
     display.show_info()
 
 
-for command in training.train, stored.predict, stored.memory, stored.relabel, stored.export, info:
+_ON_A_RUN = stored.predict, stored.audit, stored.report, stored.memory, stored.relabel, stored.export
+for command in training.train, *_ON_A_RUN, sweeping.sweep, sweeping.reproduce, info:
     app.command()(command)

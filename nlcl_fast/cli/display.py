@@ -15,7 +15,7 @@ from nlcl_fast.data.datasets import DATASETS
 from nlcl_fast.data.part import sorted_by_label
 from nlcl_fast.data.protocol import STREAMS
 from nlcl_fast.engine import Engine
-from nlcl_fast.methods import METHODS
+from nlcl_fast.methods import listed_methods
 from nlcl_fast.models import MODELS
 from nlcl_fast.ops import backend_status
 from nlcl_fast.runs.experiment import Experiment, Progress
@@ -36,7 +36,7 @@ def _note(text: str) -> None:
 def show_plan(experiment: Experiment) -> None:
     core, arrivals = experiment.core, experiment.stream.arrivals
     options, shape = core.options, " × ".join(map(str, core.form.shape if core.form else ()))
-    memory = f"a memory of {options.memory:,}" if options.memory else "an unbounded memory"
+    memory = {None: "an unbounded memory", 0: "no memory"}.get(options.memory) or f"a memory of {options.memory:,}"
     _note(
         f"{experiment.config.data}: {len(arrivals.rows):,} samples of {shape}, in {len(arrivals.classes):,} classes. "
         f"{options.method} with {options.model} and {memory}, on {core.engine.device} in {core.engine.precision}."
@@ -89,15 +89,18 @@ def show_result(result: Result, folder: Path) -> None:
     for fault in result.skipped:
         _note(f"Skipped {fault}")
     noise = "" if result.label_noise is None else f" (the stream's was {100 - result.label_noise:.1f}%)"
-    _show(
-        {
-            "Accuracy": _percent(result.accuracy, "there is no test set"),
-            "Memory purity": _percent(result.memory_purity, "there are no true labels") + noise,
-            "Samples stored": f"{result.samples_stored:,}",
-            "Training time": f"{result.train_seconds:.1f} s",
-            "Results": str(folder / RESULT_FILE),
-        }
-    )
+    purity = _percent(result.memory_purity, "there are no true labels") + noise
+    rows = {
+        "Accuracy": _percent(result.accuracy, "there is no test set"),
+        "Forgetting": "" if result.forgetting is None else f"{result.forgetting:.1f} points",
+        "Memory purity": purity if any(result.memory_by_class) else "",
+        "Samples stored": f"{result.samples_stored:,}",
+        "Steps": f"{result.steps:,}{', on a scaled schedule' * result.scaled}",
+        "Privileges": ", ".join(result.privileges),
+        "Training time": f"{result.train_seconds:.1f} s",
+        "Results": str(folder / RESULT_FILE),
+    }
+    _show({name: text for name, text in rows.items() if text})
 
 
 def show_info() -> None:
@@ -113,7 +116,7 @@ def show_info() -> None:
             **kernels,
             "data sets": ", ".join(DATASETS),
             "named streams": ", ".join(STREAMS),
-            "methods": ", ".join(METHODS),
+            "methods": listed_methods(),
             "models": ", ".join([*MODELS, "timm/NAME"]),
         }
     )

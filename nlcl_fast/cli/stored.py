@@ -42,6 +42,34 @@ def predict(
         _print_csv(["item", "label", "confidence"], rows)
 
 
+def audit(
+    run: Annotated[Path, Argument(help="A run's folder.")],
+    rescore: Annotated[bool, Option(help="Read the data again, and score it with the final model.")] = True,
+    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+) -> None:
+    """Print item,given,suggested,probability_wrong for each sample of the stream, likeliest first."""
+    from nlcl_fast.runs import auditing
+
+    with one_line_errors():
+        found = auditing.audit(run, rescore=rescore, device=device)
+        typer.echo(found, err=True)
+        _print_csv(["item", "given", "suggested", "probability_wrong"], found)
+
+
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="The folders of runs, or of sweeps.")],
+    out: Annotated[
+        Path | None, Option(help="The page to write. [default: report.html, in the folder if it is one]")
+    ] = None,
+    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+) -> None:
+    """Write one HTML page that works offline: of a run, or of several side by side."""
+    from nlcl_fast.report import write_report
+
+    with one_line_errors():
+        typer.echo(write_report(runs, out, device))
+
+
 def memory(run: Run) -> None:
     """Print item,label for each sample in the replay memory."""
     from nlcl_fast.runs import finished

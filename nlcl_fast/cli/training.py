@@ -6,14 +6,17 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from nlcl_fast.cli.exits import deferred_signals, one_line_errors
+from nlcl_fast.cli.exits import one_line_errors
 from nlcl_fast.errors import InputError
 
+Settings = Annotated[list[str] | None, Option("--set", help="A setting of the method, as NAME=VALUE.")]
+Scale = Annotated[float | None, Option(help="Shorten the method's schedule to this share, for a quick look.")]
 
-def _settings(assignments: list[str]) -> dict[str, str]:
-    if malformed := [text for text in assignments if "=" not in text]:
+
+def settings_of(assignments: list[str] | None, scale: float | None) -> dict[str, Any]:
+    if malformed := [text for text in assignments or () if "=" not in text]:
         raise InputError(f"--set takes NAME=VALUE, not {malformed[0]!r}")
-    return dict(text.split("=", 1) for text in assignments)
+    return dict(text.split("=", 1) for text in assignments or ()) | ({} if scale is None else {"scale": scale})
 
 
 def train(
@@ -39,8 +42,12 @@ def train(
     cut_by: Annotated[str | None, Option(help="The label that tasks are cut by: given or true.")] = None,
     task_lists: Annotated[Path | None, Option(help="DIR/PREFIX of PREFIX_task0.json, PREFIX_task1.json, ...")] = None,
     holdout: Annotated[float | None, Option(help="Test on this share of the training set instead.")] = None,
-    method: Annotated[str | None, Option(help="sift, ntd or nlocl. [default: sift]")] = None,
-    settings: Annotated[list[str] | None, Option("--set", help="A setting of the method, as NAME=VALUE.")] = None,
+    method: Annotated[str | None, Option(help="sift, ntd, nlocl, or another from `nlcl info`. [default: sift]")] = None,
+    settings: Settings = None,
+    scale: Scale = None,
+    trusted: Annotated[
+        Path | None, Option(help="For +l2r: a folder or file of samples whose labels are right.")
+    ] = None,
     model: Annotated[
         str | None, Option(help="A name from `nlcl info`, or timm/NAME. [default: to suit the data]")
     ] = None,
@@ -52,7 +59,7 @@ def train(
     mirror: Annotated[
         bool | None, Option(help="Train on mirrored pictures too. [default: if they are in colour]")
     ] = None,
-    memory: Annotated[int | None, Option(help="The most samples to keep. [default: 500; nlocl: no limit]")] = None,
+    memory: Annotated[int | None, Option(help="The most samples to keep. [default: 500, for most]")] = None,
     seed: Annotated[int | None, Option(help="Fixes the noise, the order and the learner. [default: 0]")] = None,
     device: Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N. [default: auto]")] = None,
     precision: Annotated[str | None, Option(help="auto, bfloat16 or float32. [default: auto]")] = None,
@@ -60,6 +67,10 @@ def train(
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out from its last checkpoint.")] = False,
     start_from: Annotated[Path | None, Option("--from", help="Start from another run's learner.")] = None,
     save_every: Annotated[float | None, Option(help="Seconds between checkpoints. [default: 60]")] = None,
+    points: Annotated[int | None, Option(help="How often to measure along the stream, at least. [default: 5]")] = None,
+    tensorboard: Annotated[
+        bool | None, Option("--tensorboard", help="Log those measurements in the run's folder.")
+    ] = None,
 ) -> None:
     """Learn a stream, store the learner, and report accuracy and memory purity.
 
@@ -68,12 +79,12 @@ def train(
     given = {
         name: value
         for name, value in context.params.items()
-        if value not in (None, ()) and name not in ("out", "resume")
+        if value not in (None, ()) and name not in ("out", "resume", "scale")
     }
     with one_line_errors():
         if resume and out is None:
             raise InputError("--resume needs the run's folder, as --out")
-        _train(given | {"settings": _settings(settings or [])}, out, resume)
+        _train(given | {"settings": settings_of(settings, scale)}, out, resume)
 
 
 def _train(given: dict[str, Any], out: Path | None, resume: bool) -> None:
@@ -81,6 +92,7 @@ def _train(given: dict[str, Any], out: Path | None, resume: bool) -> None:
     from nlcl_fast.engine.allocator import keep_freed_memory
     from nlcl_fast.runs.experiment import Experiment, Stopped
     from nlcl_fast.runs.folder import check_unused, claimed, new_folder
+    from nlcl_fast.runs.signals import deferred_signals
 
     if out:
         check_unused(out, resume)

@@ -1,7 +1,7 @@
 """Some samples of a source, with their labels."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,12 @@ def label_indices(labels: Sequence[Label | None], classes: Sequence[Label]) -> L
     """A label that is none of the classes gets -1."""
     index: dict[Label | None, int] = {label: at for at, label in enumerate(classes)}
     return np.fromiter((index.get(label, -1) for label in labels), np.int64, len(labels))
+
+
+def ranks_within(labels: Labels, keys: NDArray[Any]) -> Labels:
+    """How many samples of each one's label have a lower key."""
+    order = np.lexsort((keys, labels))
+    return order.argsort() - np.searchsorted(labels[order], labels)
 
 
 class Part(NamedTuple):

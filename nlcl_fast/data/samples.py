@@ -143,6 +143,11 @@ class SpooledSamples(ArraySamples):
     def _take(self, rows: Rows | slice) -> NDArray[Any]:
         return np.array(self._map()[rows])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process cannot open the file, so it gets the array."""
+        state = {"columns": self.columns, "_causes": self._causes}
+        return ArraySamples, (np.asarray(self._map()), self._origin, self._names), state
+
 
 class FileSamples(Samples):
     """Picture files, named relative to a folder. If a file lists them, `places` are its name and their lines."""

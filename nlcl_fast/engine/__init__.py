@@ -5,6 +5,19 @@ from nlcl_fast.engine.graph import Graphed
 from nlcl_fast.engine.modes import evaluating
 from nlcl_fast.engine.muon import Muon, split_hidden
 from nlcl_fast.engine.runtime import Engine
-from nlcl_fast.engine.sgd import SGD, cosine
+from nlcl_fast.engine.sgd import SGD, cosine, forget_momentum, restart_schedule
+from nlcl_fast.engine.stash import Stash
 
-__all__ = ["SGD", "Engine", "Graphed", "MovingAverage", "Muon", "cosine", "evaluating", "split_hidden"]
+__all__ = [
+    "SGD",
+    "Engine",
+    "Graphed",
+    "MovingAverage",
+    "Muon",
+    "Stash",
+    "cosine",
+    "evaluating",
+    "forget_momentum",
+    "restart_schedule",
+    "split_hidden",
+]

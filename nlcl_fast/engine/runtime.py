@@ -128,7 +128,12 @@ class Engine:
         with torch.no_grad(), evaluating(model):
             return self.forward(model, inputs)
 
-    def adam(self, parameters: list[nn.Parameter], lr: float, decay: float = 0.0) -> torch.optim.AdamW:
+    def in_parts(self, samples: Tensor) -> tuple[Tensor, ...]:
+        """For inference: parts that fill a GPU, or whose activations a CPU can keep in its cache."""
+        values = 4_000_000 if self._on_gpu else 400_000
+        return samples.split(min(max(values // samples.shape[1:].numel(), 16), 1024))
+
+    def adam(self, parameters: list[nn.Parameter], lr: float | Tensor, decay: float = 0.0) -> torch.optim.AdamW:
         """`decay` is decoupled, and only for matrices. The state exists at once, so that it can be loaded."""
         groups: list[dict[str, Any]] = [{"params": parameters}]
         if decay:
@@ -143,9 +148,10 @@ class Engine:
         return optimiser
 
     @staticmethod
-    def descend(loss: Tensor, *optimisers: Optimiser) -> None:
-        """Take one step down `loss`. No gradient outlives it, which lets graphs share their memory."""
+    def descend(loss: Tensor, *optimisers: Optimiser, adjust: Callable[[], object] = lambda: None) -> None:
+        """Take one step down `loss`, after `adjust` has had the gradients. None outlives it, so graphs share memory."""
         loss.backward()
+        adjust()
         for optimiser in optimisers:
             optimiser.step()
             optimiser.zero_grad()

@@ -22,11 +22,22 @@ class SGD(torch.optim.SGD):
     def set_lr(self, lr: float) -> None:
         self._lr.fill_(lr)
 
-    def forget_momentum(self) -> None:
-        for state in self.state.values():
-            state["momentum_buffer"].zero_()
+
+def forget_momentum(optimiser: torch.optim.Optimizer) -> None:
+    """Zero its state in place."""
+    for state in optimiser.state.values():
+        for tensor in state.values():
+            tensor.zero_()
 
 
 def cosine(progress: float, first: float, last: float) -> float:
     """From `first` to `last`, as `progress` goes from 0 to 1."""
     return last + (first - last) * (1 + math.cos(math.pi * progress)) / 2
+
+
+def restart_schedule(epoch: int, highest: float, lowest: float) -> float:
+    """A cosine that restarts after 1, 2, 4, ... epochs. An epoch of -1 comes before it, at a tenth of the rate."""
+    if epoch < 0:
+        return highest / 10
+    period = 1 << (epoch + 1).bit_length() - 1
+    return cosine((epoch + 1 - period) / period, highest, lowest)

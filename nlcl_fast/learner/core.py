@@ -19,13 +19,13 @@ from nlcl_fast.learner.arrivals import Names, Waiting
 from nlcl_fast.learner.export import export_predictor
 from nlcl_fast.learner.network import Network
 from nlcl_fast.learner.options import LearnerOptions
-from nlcl_fast.learner.own_module import OutputOrder
+from nlcl_fast.learner.scores import Mark, ScoreLog
 from nlcl_fast.methods import Method, find_method
 from nlcl_fast.methods.views import Views
+from nlcl_fast.models.heads import OutputOrder
 
 _LEAST_WIDTH = 16
 EXAMPLES = 24
-_PREDICTED_VALUES = 750_000
 
 
 class Core:
@@ -39,7 +39,7 @@ class Core:
         module: nn.Module | None = None,
         weights: Path | bool = True,
     ) -> None:
-        self.options = options
+        self.options, self.method_type = options, find_method(options.method)
         # A module that is not ours may call view() on its activations.
         self.engine = Engine(device, precision, options.seed, channels_last=module is None)
         self.network = Network(options, self.engine, module, weights)
@@ -51,6 +51,9 @@ class Core:
         """Of the samples as they arrive. With a frozen backbone, the method has its own, of the features."""
         self.expected = 0
         """How many classes the model is to know already, even if none of their samples has been learned."""
+        self.trusted: tuple[Tensor, Tensor] | None = None
+        self.score_log: ScoreLog | None = None
+        self.score_mark = Mark()
 
     @property
     def learned(self) -> int:
@@ -78,7 +81,7 @@ class Core:
         """Fix the form, and with it every default that follows the data."""
         if self.form:
             return
-        method_type, network = find_method(self.options.method), self.network
+        method_type, network = self.method_type, self.network
         suited: dict[str, Any] = {}
         for kind in network.kinds(form):
             suited |= method_type.defaults_for.get(kind, {})
@@ -99,6 +102,11 @@ class Core:
     def expect(self, classes: Sequence[Label]) -> None:
         self.vocabulary.add(self.unknown(classes))
         self.expected = len(self.vocabulary.classes)
+
+    def trust(self, samples: Tensor, labels: Sequence[Label]) -> None:
+        """Keep samples whose labels are right, for a method with that privilege."""
+        self.expect(labels)
+        self.trusted = samples.clone(), torch.tensor(self.vocabulary.indices(labels))
 
     def prepare(self, part: Part) -> tuple[list[Label], Form]:
         """Get ready for a whole source. Returns its classes as the learner spells them, and the form to read it in."""
@@ -129,9 +137,14 @@ class Core:
         if self.method is None and self.form and self.form.is_pictures:
             self.style = self.network.style_for(self.form, self.waiting.samples, self.style)
         method = self._knowing(max(self.waiting.labels) + 1)
+        positions, log = range(self.learned, self.arrived), self.score_log
         with self._training(method):
             samples, labels = self.waiting.take()
-            method.observe(self._encoded(self.engine.send(samples)), self.engine.send(torch.tensor(labels)))
+            logits = method.observe(
+                self.encoded(samples), self.engine.send(torch.tensor(labels)), judge=log is not None
+            )
+        if log:
+            log.add(logits, labels, list(map(self.names.by_position.get, positions, positions)))
 
     def end_task(self) -> Iterator[int]:
         """As `Method.end_task`. A learner stored at any yield goes on from there."""
@@ -178,23 +191,30 @@ class Core:
         """An untrained method with `width` outputs, of which `known` stand for the first classes."""
         assert self.form is not None
         self.views = self.network.views(self.form, self.style)
-        method = self.network.build(self.views, width, known)
+        trusted = self.trusted and (self.encoded(self.trusted[0]), self.engine.send(self.trusted[1]))
+        method = self.network.build(self.views, width, known, trusted)
         self._order_outputs(method)
         return method
 
     def _order_outputs(self, method: Method[Any]) -> None:
-        for layer in {*method.model.children(), *method.predictor.children()}:
+        for layer in {*method.model.modules(), *method.predictor.modules()}:
             if isinstance(layer, OutputOrder):
                 layer.assign(self.vocabulary.classes[: method.known])
 
-    def _encoded(self, samples: Tensor) -> Tensor:
+    def encoded(self, samples: Tensor) -> Tensor:
+        """As the method takes them: on the device, and through any frozen backbone."""
         assert self.views is not None
+        samples = self.engine.send(samples)
         return self.network.encode(self.views, samples) if self.options.frozen else samples
 
-    def _probabilities(self, samples: Tensor) -> Iterator[Tensor]:
+    def logits(self, samples: Tensor, encoded: bool = False) -> Iterator[Tensor]:
+        """The predictor's, for the known classes, a part at a time."""
         assert self.method is not None
-        for part in samples.split(min(max(_PREDICTED_VALUES // samples.shape[1:].numel(), 16), 1024)):
-            logits = self.method.predict(self._encoded(self.engine.send(part)))[:, : self.method.known]
+        for part in self.engine.in_parts(samples):
+            yield self.method.predict(part if encoded else self.encoded(part))[:, : self.method.known]
+
+    def _probabilities(self, samples: Tensor, encoded: bool = False) -> Iterator[Tensor]:
+        for logits in self.logits(samples, encoded):
             if not (probabilities := logits.softmax(1, torch.float32).cpu()).isfinite().all():
                 raise InputError("training diverged: the model's outputs are not finite; lower the learning rate")
             yield probabilities
@@ -204,9 +224,9 @@ class Core:
         known = torch.cat(list(self._probabilities(samples)))
         return nn.functional.pad(known, (0, len(self.vocabulary.classes) - known.shape[1]))
 
-    def best(self, samples: Tensor) -> tuple[Tensor, Tensor]:
+    def best(self, samples: Tensor, encoded: bool = False) -> tuple[Tensor, Tensor]:
         """Each sample's highest probability, and that class's index."""
-        confidences, indices = zip(*[part.max(1) for part in self._probabilities(samples)], strict=True)
+        confidences, indices = zip(*[part.max(1) for part in self._probabilities(samples, encoded)], strict=True)
         return torch.cat(confidences), torch.cat(indices)
 
     def export(self, path: Path) -> None:

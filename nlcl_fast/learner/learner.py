@@ -17,10 +17,12 @@ from nlcl_fast.data.vocabulary import Label, as_labels
 from nlcl_fast.engine.runtime import Precision
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner import storage
+from nlcl_fast.learner.audit import ON_ARRIVAL, Audit, judged
 from nlcl_fast.learner.core import EXAMPLES, Core
 from nlcl_fast.learner.feeding import batches_of, reading_order
 from nlcl_fast.learner.network import OWN_MODULE
 from nlcl_fast.learner.options import LearnerOptions, parse
+from nlcl_fast.learner.scores import ScoreLog, read_scores
 from nlcl_fast.learner.snapshot import restore, snapshot
 from nlcl_fast.methods import find_method
 from nlcl_fast.ops.checks import check_count
@@ -32,12 +34,14 @@ class Learner:
     """Learns pictures or feature vectors in one pass, from labels of which many may be wrong.
 
     Args:
-        memory: The most samples to keep for replay. By default 500, and no limit for "nlocl".
+        memory: The most samples to keep for replay. By default 500, and no limit for "nlocl" and "cnll".
         seed: Fixes the weights and every random draw.
-        method: "sift", "ntd" or "nlocl".
+        method: "sift", "ntd", "nlocl", or any other that `nlcl info` lists.
         model: One of our networks by name, "timm/NAME" for a pretrained backbone, or your own module, which returns
             logits and is trained in place. By default, one that suits the samples and the device.
         classes: Classes that are known to come. Others still may.
+        scores: A new file in which to record each label's score as it arrives, for `audit`.
+        trusted: `(x, y)`: a few samples whose labels are right. Only the "+l2r" methods take them.
         frozen: Leave the backbone or your module as it is, and learn a classifier of its outputs. The memory then holds
             those, rather than pictures.
         pretrained: Your module is pretrained, so take small steps.
@@ -59,6 +63,8 @@ class Learner:
         method: str = "sift",
         model: str | nn.Module | None = None,
         classes: Iterable[Label] | None = None,
+        scores: PathLike | None = None,
+        trusted: tuple[Any, Any] | None = None,
         frozen: bool = False,
         pretrained: bool = False,
         weights: PathLike | None = None,
@@ -88,6 +94,29 @@ class Learner:
             parse(LearnerOptions, options), str(device), precision, module, Path(weights) if weights else True
         )
         self._core.expect(as_labels(() if classes is None else classes))
+        self._grant(trusted)
+        self._record_in(scores)
+
+    def _grant(self, trusted: tuple[Any, Any] | None) -> None:
+        core, privileges = self._core, self._core.method_type.privileges
+        if "noise rate" in privileges and "noise_rate" not in core.options.settings:
+            raise InputError(f"{core.options.method} must be told the share of wrong labels, as in noise_rate=0.2")
+        if ("trusted labels" in privileges) != (trusted is not None):
+            raise InputError(f"{core.options.method} {'takes no' if trusted else 'needs'} trusted=(x, y)")
+        if trusted:
+            samples, labels = self._accepted(*trusted)
+            if samples is None:
+                raise InputError("trusted has no samples")
+            core.trust(samples, labels)
+
+    def _record_in(self, scores: PathLike | None) -> None:
+        if scores is not None:
+            path, mark = Path(scores).absolute(), self._core.score_mark
+            if not mark.length and path.exists() and path.stat().st_size:
+                raise InputError(f"{path} exists; remove it, or record the scores in another file")
+            self._core.score_log = ScoreLog(path, mark)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
 
     @property
     def classes(self) -> list[Label]:
@@ -109,16 +138,23 @@ class Learner:
             y: One integer or string for each sample. Any may be a new class.
             items: A name for each sample, for `remembered` and `relabel`.
         """
+        samples, labels = self._accepted(x, y, items)
+        if samples is not None:
+            self._core.add(samples, labels, None if items is None else list(map(str, items)))
+
+    def _accepted(self, x: Any, y: Any, items: Sequence[str] | None = None) -> tuple[Tensor | None, list[Label]]:
+        """A batch in the learner's form, which the first one fixes. An empty one gives None."""
         batch, labels = as_batch(x), as_labels(y)
         for name, values in ("labels", labels), ("items", items):
             if values is not None and len(values) != len(batch):
                 raise InputError(f"there are {len(batch):,} samples, but {len(values):,} {name}")
-        if labels:
-            form = self._core.form_for(batch if isinstance(batch, Tensor) else batch[:EXAMPLES], _column_names(x))
-            samples = _conformed(x, batch, form)
-            self._core.unknown(labels)
-            self._core.settle(form)
-            self._core.add(samples, labels, None if items is None else list(map(str, items)))
+        if not labels:
+            return None, labels
+        form = self._core.form_for(batch if isinstance(batch, Tensor) else batch[:EXAMPLES], _column_names(x))
+        samples = _conformed(x, batch, form)
+        self._core.unknown(labels)
+        self._core.settle(form)
+        return samples, labels
 
     def learn_from(self, source: Any, *, shuffle: bool | None = None, passes: int = 1) -> None:
         """`observe` all of a source, and then `end_task`.
@@ -175,6 +211,25 @@ class Learner:
         whole = all(type(label) is int and abs(label) < 2**63 for label in core.vocabulary.classes)
         return np.array(core.vocabulary.classes, np.int64 if whole else object)[indices]
 
+    def audit(self, x: Any = None, y: Any = None, items: Sequence[str] | None = None) -> Audit:
+        """Which labels are likely to be wrong.
+
+        With `x` and `y`, those are scored by the model as it is now. Without, it is every sample that has been learned,
+        by the score that was recorded in `scores` as it arrived.
+        """
+        core = self._flushed_once()
+        if x is None:
+            if (log := self._core.score_log) is None:
+                raise InputError("no scores are being recorded; give x and y, or make the learner with scores=PATH")
+            return Audit.of(*read_scores(log.path, log.sync()), core.vocabulary.classes, ON_ARRIVAL)
+        samples, labels = self._accepted(x, y, items)
+        if samples is None or core.unknown(labels):
+            cause = f"the learner has never seen the label {core.unknown(labels)[0]!r}" if labels else "x is empty"
+            raise InputError(f"there is nothing to compare with: {cause}")
+        opinions = judged(core, samples, np.array(core.vocabulary.indices(labels)))
+        names = range(len(labels)) if items is None else list(items)
+        return Audit.of(opinions, names, core.vocabulary.classes, "the present model")
+
     def remembered(self) -> dict[str | int, Label]:
         """The label of each sample that is still held, by its item or else by its position in the stream."""
         return self._core.remembered()
@@ -184,16 +239,26 @@ class Learner:
         self._core.relabel(dict(zip(corrections, as_labels(list(corrections.values())), strict=True)))
 
     def save(self, path: PathLike) -> None:
-        """Write everything to one file, atomically. It replaces a stored learner, but no other file."""
+        """Write all but the `scores` to one file, atomically. It replaces a stored learner, but no other file."""
         storage.write(storage.located(path), *snapshot(self._core))
 
     @classmethod
     def load(
-        cls, path: PathLike, model: nn.Module | None = None, *, device: str = "auto", precision: Precision = "auto"
+        cls,
+        path: PathLike,
+        model: nn.Module | None = None,
+        *,
+        scores: PathLike | None = None,
+        device: str = "auto",
+        precision: Precision = "auto",
     ) -> Self:
-        """Open a file from `save`, or a run's folder. A learner of your own module needs such a `model` to fill."""
+        """Open a file from `save`, or a run's folder. A learner of your own module needs such a `model` to fill.
+
+        With `scores`, recording goes on in that file, from where it stood at the save.
+        """
         learner = cls.__new__(cls)
         learner._core = restore(*storage.read(storage.located(path)), str(device), precision, model)
+        learner._record_in(scores)
         return learner
 
     def export(self, path: PathLike) -> None:

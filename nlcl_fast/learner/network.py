@@ -13,12 +13,12 @@ from nlcl_fast.data.styles import Style, style_of
 from nlcl_fast.engine import Engine
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner.options import LearnerOptions
-from nlcl_fast.learner.own_module import OutputOrder, check_trainable
+from nlcl_fast.learner.own_module import check_trainable
 from nlcl_fast.methods import Method, Setup, find_method
 from nlcl_fast.methods.base import FIRST_SLOTS
 from nlcl_fast.methods.views import PictureViews, VectorViews, Views
 from nlcl_fast.models import MODELS, VECTOR_MODELS, build_model
-from nlcl_fast.models.heads import classifier
+from nlcl_fast.models.heads import OutputOrder, classifier
 from nlcl_fast.models.pretrained import PREFIX, load_backbone
 from nlcl_fast.models.seeding import seeded
 from nlcl_fast.models.vectors import linear
@@ -144,7 +144,7 @@ class Network:
         parts = samples.split(_ENCODED_AT_ONCE) if samples.is_cpu else [samples]
         return torch.cat([self._engine.infer(self.given, views.inputs(part)).float() for part in parts])
 
-    def build(self, views: Views, width: int, known: int) -> Method[Any]:
+    def build(self, views: Views, width: int, known: int, trusted: tuple[Tensor, Tensor] | None) -> Method[Any]:
         """A new method whose model has `width` outputs."""
         options, engine, method_type = self.options, self._engine, find_method(self.options.method)
         if options.frozen:
@@ -157,8 +157,8 @@ class Network:
                 model = nn.Sequential(self.given, linear((self.outputs,), width)).train()
         else:
             model = nn.Sequential(self.given, OutputOrder(width))
-        setup = Setup(engine, model, views, width, known, options.memory, self.fine_tunes)
-        return method_type(setup, options.method_settings)
+        setup = Setup(engine, model, views, width, known, options.memory, self.fine_tunes, trusted)
+        return method_type(setup, options.method_settings.scaled())
 
     @property
     def fine_tunes(self) -> bool:

@@ -3,11 +3,20 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, PositiveFloat, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from nlcl_fast.errors import InputError
 from nlcl_fast.methods import find_method
-from nlcl_fast.methods.base import Settings
+from nlcl_fast.methods.settings import Settings
 from nlcl_fast.ops.checks import MAX_SIDE
 
 MAX_MEMORY = 10_000_000
@@ -40,7 +49,7 @@ class LearnerOptions(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
     method: str = "sift"
     settings: dict[str, Any] = Field(default_factory=dict)
     model: str | None = None
-    memory: int | None = Field(None, gt=0, le=MAX_MEMORY)
+    memory: int | None = Field(None, ge=0, le=MAX_MEMORY)
     seed: int = Field(0, ge=0, lt=2**32)
     frozen: bool = False
     pretrained: bool = False
@@ -52,6 +61,14 @@ class LearnerOptions(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
     @property
     def method_settings(self) -> Settings:
         return parse(find_method(self.method).settings_type, self.settings)
+
+    @field_validator("memory")
+    @classmethod
+    def _check_memory(cls, memory: int | None, earlier: ValidationInfo) -> int | None:
+        method = find_method(earlier.data.get("method", "sift"))
+        if memory == 0 and not method.fixed_memory:
+            raise ValueError("it must be at least 1; to learn without one, use the method finetune")
+        return method.default_memory if method.fixed_memory else memory
 
     @model_validator(mode="after")
     def _check_settings(self) -> Self:

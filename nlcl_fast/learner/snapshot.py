@@ -17,6 +17,7 @@ from nlcl_fast.learner.arrivals import Names
 from nlcl_fast.learner.core import Core
 from nlcl_fast.learner.network import OWN_MODULE
 from nlcl_fast.learner.options import LearnerOptions, parse
+from nlcl_fast.learner.scores import Mark
 
 
 class Header(BaseModel):
@@ -30,11 +31,12 @@ class Header(BaseModel):
     width: int | None
     names: dict[int, str]
     sources: list[int]
+    scores: Mark
 
 
-def _beside_the_method(core: Core) -> dict[str, Tensor]:
+def _beside_the_method(core: Core, built: bool) -> dict[str, Tensor]:
     """A given module's weights, where the method's state does not have them."""
-    return live_tensors("given", core.network.given) if core.options.frozen or core.method is None else {}
+    return live_tensors("given", core.network.given) if core.options.frozen or not built else {}
 
 
 def snapshot(core: Core) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -48,8 +50,10 @@ def snapshot(core: Core) -> tuple[dict[str, Any], dict[str, Tensor]]:
         width=core.method.classes if core.method else None,
         names=core.names.by_position,
         sources=core.names.sources,
+        scores=core.score_log.sync() if core.score_log else core.score_mark,
     )
-    tensors = _beside_the_method(core) | core.engine.random_state() | (core.method.state_dict() if core.method else {})
+    tensors = _beside_the_method(core, core.method is not None) | core.engine.random_state()
+    tensors |= live_tensors("trusted", core.trusted) | (core.method.state_dict() if core.method else {})
     if core.waiting:
         tensors |= {"waiting.samples": core.waiting.samples, "waiting.labels": torch.tensor(core.waiting.labels)}
     return header.model_dump(mode="json"), tensors
@@ -72,10 +76,13 @@ def restore(
     core.form, core.style, core.expected = header.form, header.style, header.expected
     if header.form:
         core.network.accept(header.form)
+    copy_state(tensors, _beside_the_method(core, bool(header.width)))
+    core.score_mark = header.scores
+    if "trusted.0" in tensors:
+        core.trusted = tensors["trusted.0"].clone(), tensors["trusted.1"].clone()
     if header.width:
         core.method = core.build(header.width, int(tensors["known"]))
         core.method.load_state_dict(tensors)
-    copy_state(tensors, _beside_the_method(core))
     core.engine.restore_random_state(tensors)
     if "waiting.labels" in tensors:
         core.waiting.add(tensors["waiting.samples"], tensors["waiting.labels"].tolist())

@@ -1,47 +1,22 @@
-"""What a learner is given, and what the stream loop asks of it."""
+"""What the stream loop asks of a learner, and what every learner can use."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
-from pydantic import BaseModel, Field
 from torch import Tensor, nn
 
-from nlcl_fast.engine import Engine
+from nlcl_fast.engine.graph import Result
 from nlcl_fast.engine.state import copy_state, live_tensors
-from nlcl_fast.methods.views import Views
+from nlcl_fast.methods.settings import Settings
+from nlcl_fast.methods.setup import Privilege, Setup
 from nlcl_fast.samplers import SlotStore
 from nlcl_fast.samplers.store import MAX_CAPACITY
 
-MAX_BATCH = 65_536
 FIRST_SLOTS = 4096
 """A larger memory grows as it fills."""
-
-
-class Setup(NamedTuple):
-    """All that a learner knows before the stream starts."""
-
-    engine: Engine
-    model: nn.Module
-    views: Views
-    classes: int
-    """The model's outputs."""
-    known: int
-    """How many of them stand for a class so far."""
-    capacity: int | None
-    """None is no limit."""
-    pretrained: bool = False
-
-
-class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    batch: int = Field(16, gt=0, le=MAX_BATCH)
-    """Arrivals that are learned together."""
-
-    def batch_after(self, offered: int) -> int:
-        """The size of the next batch, which is at most `batch`."""
-        return self.batch
-
+_COUNTERS = "offered", "rehearsed", "known", "steps_taken", "tasks_ended", "epoch", "earlier_peak"
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
@@ -49,19 +24,25 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 class Method(ABC, Generic[SettingsT]):
     """A learner with a replay memory. Labels are indices of the model's outputs."""
 
-    settings_type: ClassVar[type[Settings]]
+    settings_type: ClassVar[type[Settings]] = Settings
     gpu_model: ClassVar[str] = "resnet18"
     vector_model: ClassVar[str] = "mlp"
     default_memory: ClassVar[int | None] = 500
+    fixed_memory: ClassVar[bool] = False
+    """Whether the default is the only size that makes sense."""
     standardises: ClassVar[bool] = False
     """Whether inputs are normalised by their data set's own statistics, where those are known."""
     embeds: ClassVar[bool] = False
     """Whether it needs the features that enter the model's last linear layer."""
-    knows_task_boundaries: ClassVar[bool] = False
-    """A privilege: without it, batches run across tasks and `end_task` comes only at the end of the stream."""
+    scores_arrivals: ClassVar[bool] = False
+    """Whether `learn` returns the logits that the arrivals had before it trained on them, which saves a pass."""
+    trains_last: ClassVar[bool] = False
+    """Whether only `end_task` trains the predictor."""
+    privileges: ClassVar[tuple[Privilege, ...]] = ()
+    """Without "task boundaries", batches run across tasks and `end_task` comes only at the end of the stream."""
     defaults_for: ClassVar[dict[str, dict[str, Any]]] = {}
-    """Settings that suit some kind of data or model better than the usual ones. `Network.kinds` gives the keys."""
-    saved: ClassVar[tuple[str, ...]] = ("offered", "rehearsed", "known", "views", "model", "memory")
+    """Settings that suit some case better than the usual ones: a data set's name, "demo", or one of `Network.kinds`."""
+    saved: ClassVar[tuple[str, ...]] = *_COUNTERS, "views", "model", "memory"
     """What learning changes: integers, and whatever `live_tensors` takes. These name the stored tensors."""
 
     def __init__(self, setup: Setup, settings: SettingsT) -> None:
@@ -70,9 +51,11 @@ class Method(ABC, Generic[SettingsT]):
         self.model = self.predictor = setup.engine.place(setup.model)
         self.unknown = torch.arange(self.classes, device=self.device) >= self.known
         self._has_spare_outputs = self.known < self.classes
-        self._limits: dict[SlotStore, int] = {}
+        self._stores: list[SlotStore] = []
         self.memory = self.new_store(setup.capacity)
-        self.offered = self.rehearsed = 0
+        self.offered = self.rehearsed = self.steps_taken = self.tasks_ended = self.epoch = self.earlier_peak = 0
+        self.memory_epochs = 0
+        """How often `end_task` calls `rehearse`."""
 
     @property
     def samples(self) -> Tensor:
@@ -85,34 +68,69 @@ class Method(ABC, Generic[SettingsT]):
 
     @property
     def stored(self) -> int:
-        """How many samples are kept for replay. The number never falls."""
+        """How many samples `memory` holds."""
         return self.memory.count()
+
+    @property
+    def peak_stored(self) -> int:
+        """The most samples that all stores have held at once."""
+        return max(self.earlier_peak, sum(store.count() for store in self._stores))
 
     def new_store(self, capacity: int | None) -> SlotStore:
         """It needs `reserve` ahead of each admission."""
         limit, form = MAX_CAPACITY if capacity is None else capacity, self.views.form
-        store = SlotStore(min(limit, FIRST_SLOTS), self.device, spare=self.settings.batch)
+        store = SlotStore(min(limit, FIRST_SLOTS), self.device, self.settings.batch, limit)
         store.add_column("samples", form.shape, form.torch_dtype)
         store.add_column("positions", (), torch.int64)
-        self._limits[store] = limit
+        self._stores.append(store)
         return store
 
-    def reserve(self, store: SlotStore, arrivals: int) -> None:
-        if self.offered + arrivals > store.capacity and store.reserve(arrivals, self._limits[store]):
+    def reserve(self, store: SlotStore, arrivals: int, since: int = 0) -> None:
+        """The store holds nothing from before the position `since`."""
+        if self.offered - since + arrivals > store.capacity and store.reserve(arrivals):
             self.engine.forget_graphs()
+
+    def empty(self, store: SlotStore) -> None:
+        self.earlier_peak = self.peak_stored
+        store.clear()
+
+    def training_step(self, step: Callable[..., Result]) -> Callable[..., Result]:
+        """`Engine.graphed`, with each call counted as one optimiser step."""
+        graphed = self.engine.graphed(step)
+
+        def counted(*arguments: Any) -> Result:
+            self.steps_taken += 1
+            return graphed(*arguments)
+
+        return counted
+
+    def minibatches(self, count: int, size: int) -> tuple[Tensor, ...]:
+        """0 to `count` - 1, shuffled. A lone leftover joins the batch before it, as it would have no statistics."""
+        order = torch.randperm(count, device=self.device, generator=self.engine.generator)
+        return order.tensor_split(list(range(size, count - 1, size)))
+
+    def cycled(self, rows: Tensor, batches: int, size: int) -> Tensor:
+        """`[batches, size]` of the shuffled `rows`, starting over as often as it takes, so that shapes never change."""
+        (order,) = self.minibatches(len(rows), len(rows))
+        return rows[order[torch.arange(batches * size, device=self.device) % len(rows)]].view(batches, size)
 
     def know(self, classes: int) -> None:
         """Let the first `classes` outputs stand for classes."""
         self.unknown[:classes], self.known = False, classes
 
-    def observe(self, x: Tensor, y: Tensor) -> None:
-        """Learn from up to `settings.batch` arrivals, which are on the device."""
+    def observe(self, x: Tensor, y: Tensor, judge: bool = False) -> Tensor | None:
+        """Learn from up to `settings.batch` arrivals, which are on the device.
+
+        With `judge`, returns their logits from before that, if there was a predictor. They last until the next call.
+        """
         self.views.observe(x, first=not self.offered)
-        self.learn(x, y, torch.arange(self.offered, self.offered + len(x), device=self.device))
+        predicted = self.predict(x) if judge and not (self.scores_arrivals or self.trains_last) else None
+        logits = self.learn(x, y, torch.arange(self.offered, self.offered + len(x), device=self.device))
         self.offered += len(x)
+        return logits if self.scores_arrivals else predicted
 
     @abstractmethod
-    def learn(self, x: Tensor, y: Tensor, positions: Tensor) -> None:
+    def learn(self, x: Tensor, y: Tensor, positions: Tensor) -> Tensor | None:
         """Train on a batch and offer it to the memory. `positions` number the arrivals from the stream's start."""
 
     def end_task(self) -> Iterator[int]:
@@ -120,11 +138,18 @@ class Method(ABC, Generic[SettingsT]):
 
         At each yield, what is `saved` must be enough for a new call to go on from there.
         """
-        yield from ()
+        while self.epoch < self.memory_epochs and (stored := self.stored):
+            self.rehearse(self.epoch)
+            self.epoch += 1
+            yield stored
+        self.tasks_ended, self.epoch = self.tasks_ended + 1, 0
+
+    def rehearse(self, epoch: int) -> None:
+        """One epoch over the memory."""
 
     def rehearsed_after(self, offered: int) -> int:
         """How many samples `end_task` will use once `offered` have arrived, for an estimate of the time left."""
-        return 0
+        return self.memory_epochs * min(offered, self.memory.limit)
 
     def masked(self, logits: Tensor) -> Tensor:
         """Spare outputs get no probability and no gradient."""
@@ -136,7 +161,13 @@ class Method(ABC, Generic[SettingsT]):
 
     def predict(self, x: Tensor) -> Tensor:
         """The predictor's logits, for samples on the device."""
-        return self.view_logits(self.views.inputs(x)[None])[0]
+        return self.masked(self.outputs(self.predictor, x)[0])
+
+    def outputs(self, network: nn.Module, x: Tensor) -> list[Tensor]:
+        """Each of a network's outputs for unaugmented samples, in evaluation mode and a part at a time."""
+        parts = [self.engine.infer(network, self.views.inputs(part)) for part in self.engine.in_parts(x)]
+        columns = zip(*[part if isinstance(part, tuple) else (part,) for part in parts], strict=True)
+        return [torch.cat(column) if len(parts) > 1 else column[0] for column in columns]
 
     def view_logits(self, views: Tensor) -> Tensor:
         """The predictor's logits, for inputs of shape `[views, samples, ...]`."""
@@ -147,14 +178,14 @@ class Method(ABC, Generic[SettingsT]):
 
     def remembered(self) -> dict[int, int]:
         """Each stored sample's label, by its position."""
-        states = [store.state_dict() for store in self._limits]
+        states = [store.state_dict() for store in self._stores]
         return {
             at: label for s in states for at, label in zip(s["positions"].tolist(), s["labels"].tolist(), strict=False)
         }
 
     def relabel(self, labels: Mapping[int, int]) -> None:
         """By position."""
-        for store in self._limits:
+        for store in self._stores:
             positions = store.state_dict()["positions"].tolist()
             found = [(slot, labels[at]) for slot, at in enumerate(positions) if at in labels]
             slots, right = torch.tensor(found, dtype=torch.int64, device=self.device).view(-1, 2).T
@@ -182,31 +213,3 @@ class Method(ABC, Generic[SettingsT]):
                 value.grow(len(state[f"{name}.labels"]))
                 value.labels.copy_(state[f"{name}.labels"])
         copy_state(state, self.state_dict(), widening=widening)
-
-
-class Stepwise(Method[SettingsT]):
-    """A learner that takes one step for each batch, and offers every arrival to a bounded memory.
-
-    `step` becomes a CUDA graph, so it reads no value back and keeps all that changes in tensors, updated in place.
-    Whatever the host must decide for a step goes through `step_arguments`.
-    """
-
-    def __init__(self, setup: Setup, settings: SettingsT) -> None:
-        super().__init__(setup, settings)
-        self._graphed_step = self.engine.graphed(self.step)
-
-    @property
-    def stored(self) -> int:
-        return min(self.offered, self.memory.capacity)
-
-    def learn(self, x: Tensor, y: Tensor, positions: Tensor) -> None:
-        self.reserve(self.memory, len(x))
-        self._graphed_step(x, y, positions, *self.step_arguments(len(x)))
-
-    @abstractmethod
-    def step_arguments(self, arriving: int) -> tuple[Hashable, ...]:
-        """The last arguments of the next `step`. Each combination that recurs gets a graph of its own."""
-
-    @abstractmethod
-    def step(self, x: Tensor, y: Tensor, positions: Tensor, /, *arguments: Any) -> None:
-        """`learn`, as a graph."""

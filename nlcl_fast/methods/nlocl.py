@@ -9,26 +9,28 @@ from pydantic import Field
 from torch import Tensor
 
 from nlcl_fast import ops
-from nlcl_fast.engine import SGD, MovingAverage, cosine
+from nlcl_fast.engine import SGD, MovingAverage, cosine, forget_momentum
 from nlcl_fast.losses import PrototypeLoss, QueueLoss
-from nlcl_fast.methods.base import MAX_BATCH, Method, Settings, Setup
+from nlcl_fast.methods.base import Method
+from nlcl_fast.methods.settings import MAX_BATCH, Batch, Length, Settings
+from nlcl_fast.methods.setup import Setup
 from nlcl_fast.models.heads import Embedded
 from nlcl_fast.samplers import SlotStore
 from nlcl_fast.samplers.nlocl import NLOCLPolicy, Picks
 
 
 class NLOCLSettings(Settings, frozen=True):
-    batch: int = Field(500, gt=0, le=MAX_BATCH)
-    minibatch: int = Field(64, gt=0, le=MAX_BATCH)
-    warmup_epochs: int = Field(15, ge=0)
+    batch: Batch = 500
+    minibatch: Batch = 64
+    warmup_epochs: Length = 15
     warmup_lr: float = Field(0.002, gt=0)
-    epochs: int = Field(20, ge=0)
+    epochs: Length = 20
     lr: float = Field(0.025, gt=0)
     least_lr: float = Field(0.001, ge=0)
     weight_decay: float = Field(5e-4, ge=0)
 
     threshold: float | None = None
-    keep_clean: int = Field(25, gt=0, le=MAX_BATCH)
+    keep_clean: Batch = 25
     keep_noisy: int = Field(50, ge=0, le=MAX_BATCH)
     picks: Picks = "balanced"
     use_noisy: bool = True
@@ -56,7 +58,7 @@ class NLOCL(Method[NLOCLSettings]):
     gpu_model = "preact-resnet18"
     default_memory = None
     standardises = embeds = True
-    defaults_for: ClassVar = {"pretrained": {"warmup_lr": 1e-4, "lr": 1e-3, "least_lr": 4e-5}}
+    defaults_for: ClassVar = {"pretrained": {"warmup_lr": 1e-4, "lr": 1e-3, "least_lr": 4e-5}, "demo": {"batch": 100}}
     saved = *Method.saved, "noisy", "seen", "projection", "prototypes"
 
     def __init__(self, setup: Setup, settings: NLOCLSettings) -> None:
@@ -69,7 +71,7 @@ class NLOCL(Method[NLOCLSettings]):
         self.noisy.add_column("soft_labels", (self.classes,), torch.float32)
         self.seen = torch.zeros(self.classes, dtype=torch.bool, device=self.device)
 
-        self.net1 = self.engine.place(Embedded(self.model, settings.embedding, self.engine.seed))
+        self.net1 = self.engine.place(Embedded(self.model, settings.embedding, seed=self.engine.seed))
         self.projection = self.net1.projection
         self.net2 = MovingAverage(self.net1)
         self.optimiser = SGD(self.net1, settings.warmup_lr, momentum=0.9, weight_decay=settings.weight_decay)
@@ -79,20 +81,16 @@ class NLOCL(Method[NLOCLSettings]):
         self.prototypes = prototypes.to(self.device)
         self.queue = QueueLoss(settings.queue, settings.embedding, settings.temperature).to(self.device)
 
-        self._warm_up_step = self.engine.graphed(self._warm_up_on)
-        self._fine_tune_step = self.engine.graphed(self._fine_tune_on)
-
-    @property
-    def stored(self) -> int:
-        return self.memory.count() + self.noisy.count()
+        self._warm_up_step = self.training_step(self._warm_up_on)
+        self._fine_tune_step = self.training_step(self._fine_tune_on)
 
     def learn(self, x: Tensor, y: Tensor, positions: Tensor) -> None:
         """Algorithm 2, for one chunk."""
         self._warm_up(x, y)
 
-        logits, embeddings = self._outputs(x)
+        logits, embeddings = self.outputs(self.net1, x)
         self.seen[y] = True
-        clean, noisy = self.policy.separate(ops.masked_mse(logits, y, self.seen), y, self.engine.generator)
+        clean, noisy = self.policy.separate(ops.masked_mse(self.masked(logits), y, self.seen), y, self.engine.generator)
         self.prototypes.start(embeddings, y.where(clean.members, ops.PADDING))
 
         self.reserve(self.memory, min(len(x), self.policy.keep_clean))
@@ -109,7 +107,7 @@ class NLOCL(Method[NLOCLSettings]):
             store.columns["soft_labels"][slots] = self.one_hot(store.labels[slots])
 
     def _warm_up(self, x: Tensor, y: Tensor) -> None:
-        self.optimiser.forget_momentum()
+        forget_momentum(self.optimiser)
         self.optimiser.set_lr(self.settings.warmup_lr)
         for _ in range(self.settings.warmup_epochs):
             for index in self._shuffled(torch.arange(len(x), device=self.device)):
@@ -126,7 +124,7 @@ class NLOCL(Method[NLOCLSettings]):
         settings = self.settings
         self.net2.restart()
         self.queue.clear()
-        self.optimiser.forget_momentum()
+        forget_momentum(self.optimiser)
         if settings.reset_soft_labels:
             self.noisy.columns["soft_labels"][noisy_rows] = self.one_hot(self.noisy.labels_at(noisy_rows))
 
@@ -155,9 +153,7 @@ class NLOCL(Method[NLOCLSettings]):
         count, rows = len(index), index.clamp(min=0)
         partners = torch.where(index.roll(1) >= 0, rows.roll(1), rows) if self.settings.mix_samples else rows
         both = torch.cat([rows, partners])
-        # The median of 2a - 1 uniform draws is Beta(a, a).
-        draws = torch.rand(2 * self.settings.mixup - 1, device=self.device, generator=self.engine.generator)
-        share = 0.5 - (draws.sort().values[self.settings.mixup - 1] - 0.5).abs()
+        share = ops.draw_mixup_share(self.settings.mixup, self.device, generator=self.engine.generator)
 
         mix = ops.mixup(torch.arange(2 * count, device=self.device).roll(count), share.expand(2 * count))
         inputs = self.views.inputs(self.views.weak(self.samples, both), mix)[:count]
@@ -184,11 +180,6 @@ class NLOCL(Method[NLOCLSettings]):
             + settings.lambda_proto * prototypical
             + settings.lambda_unsup * unsupervised
         )
-
-    def _outputs(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        parts = [self.engine.infer(self.net1, self.views.inputs(part)) for part in x.split(2 * self.settings.minibatch)]
-        logits, embeddings = map(torch.cat, zip(*parts, strict=True))
-        return self.masked(logits), embeddings
 
     def _join(self, store: SlotStore, members: Tensor, rows: Tensor) -> Tensor:
         """The rows of a replay buffer, and those of its side of the chunk that did not enter it."""

@@ -1,8 +1,8 @@
 """Fused operations. Each has a PyTorch reference, a Triton kernel and a C++ kernel, chosen by `backend=`."""
 
 from nlcl_fast.ops.augment import augment, views
-from nlcl_fast.ops.augment.mixing import draw_cutmix, mix_targets, mixup
-from nlcl_fast.ops.augment.plans import Jitter, five_crops, still_plans
+from nlcl_fast.ops.augment.mixing import draw_cutmix, draw_mixup_share, mix_targets, mixup
+from nlcl_fast.ops.augment.plans import Jitter, draw_resized_crops, five_crops, still_plans
 from nlcl_fast.ops.auto_augment import auto_augment
 from nlcl_fast.ops.auto_augment.policy import draw_cifar10_policy, draw_crops
 from nlcl_fast.ops.average_soft_labels import average_soft_labels
@@ -33,6 +33,8 @@ __all__ = [
     "draw_cifar10_policy",
     "draw_crops",
     "draw_cutmix",
+    "draw_mixup_share",
+    "draw_resized_crops",
     "five_crops",
     "masked_mse",
     "mean_split",

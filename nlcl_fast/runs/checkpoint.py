@@ -12,8 +12,11 @@ from nlcl_fast.learner import storage
 from nlcl_fast.learner.options import parse
 from nlcl_fast.runs.config import RunConfig
 from nlcl_fast.runs.loop import Cursor
+from nlcl_fast.runs.monitor import Point
 
-_FREE_ON_RESUME = {"data", "test", "root", "download", "task_lists", "weights", "skip_bad", "device", "save_every"}
+INCIDENTAL = {"root", "download", "device", "save_every", "tensorboard"}
+"""Options that say nothing of what is learned."""
+_FREE_ON_RESUME = INCIDENTAL | {"data", "test", "task_lists", "trusted", "weights", "skip_bad"}
 """These change no weight. The data may move, since its contents are compared instead."""
 
 
@@ -21,6 +24,7 @@ class RunState(BaseModel):
     config: RunConfig
     digest: int
     cursor: Cursor
+    history: list[Point]
     inherited: int
     """How many samples the learner had seen before this run."""
     seconds: dict[str, float]

@@ -64,6 +64,9 @@ class RunConfig(LearnerOptions, frozen=True, extra="forbid"):
     shuffle: bool | None = None
     passes: int = Field(1, gt=0, le=1000)
 
+    trusted: Place | None = None
+    points: int = Field(5, ge=0, le=1000)
+    tensorboard: bool = False
     start_from: Place | None = None
     weights: Place | None = None
     device: str = "auto"

@@ -1,6 +1,6 @@
 """The one loop that feeds a stream to any learner. It has no access to true labels or test data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 
 from pydantic import BaseModel, Field
@@ -8,7 +8,6 @@ from pydantic import BaseModel, Field
 from nlcl_fast.data.stream import Stream
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner.core import Core
-from nlcl_fast.methods import find_method
 from nlcl_fast.runs.meter import Meter
 
 
@@ -21,7 +20,7 @@ class Cursor(BaseModel):
 
     arrived: int = 0
     rehearsed: int = 0
-    tasks_ended: int = 0
+    stops_passed: int = 0
     skipped: dict[int, str] = Field(default_factory=dict)
     """Why each bad sample was, by its place in the stream."""
     excused: int | None = None
@@ -29,11 +28,14 @@ class Cursor(BaseModel):
 
 
 class Loop:
-    def __init__(self, core: Core, stream: Stream, cursor: Cursor, skip_bad: bool) -> None:
+    """It pauses at each of `pauses`, of which the learner notices nothing."""
+
+    def __init__(self, core: Core, stream: Stream, cursor: Cursor, skip_bad: bool, pauses: Iterable[int] = ()) -> None:
         self._core, self._arrivals, self.cursor, self._skip_bad = core, stream.arrivals, cursor, skip_bad
         self._classes, self._form = core.prepare(stream.arrivals)
-        told = find_method(core.options.method).knows_task_boundaries
+        told = "task boundaries" in core.method_type.privileges
         self._ends = list(accumulate(filter(None, stream.task_sizes))) if told else [sum(stream.task_sizes)]
+        self._pauses = set(pauses) - {self._ends[-1]}
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -42,17 +44,22 @@ class Loop:
         rehearsals = sum(map(method.rehearsed_after, self._ends)) if method else 0
         return self.cursor.arrived + self.cursor.rehearsed, self._ends[-1] + rehearsals
 
-    def steps(self, meter: Meter) -> Iterator[None]:
+    def steps(self, meter: Meter, pause: Callable[[], None]) -> Iterator[None]:
         """Learn the rest of the stream. At each yield the learner and the cursor agree, and may be stored."""
-        for stop in self._ends[self.cursor.tasks_ended :]:
+        ends = set(self._ends)
+        for stop in sorted(ends | self._pauses)[self.cursor.stops_passed :]:
             with meter.stage("stream"):
                 yield from self._feed(stop)
-                self._core.flush()
-            with meter.stage("memory"):
-                for rehearsed in self._core.end_task():
-                    self.cursor.rehearsed += rehearsed
-                    yield
-            self.cursor.tasks_ended += 1
+                if stop in ends:
+                    self._core.flush()
+            if stop in ends:
+                with meter.stage("memory"):
+                    for rehearsed in self._core.end_task():
+                        self.cursor.rehearsed += rehearsed
+                        yield
+            if stop in self._pauses:
+                pause()
+            self.cursor.stops_passed += 1
 
     def _feed(self, stop: int) -> Iterator[None]:
         arrivals, cursor = self._arrivals, self.cursor

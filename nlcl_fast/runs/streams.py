@@ -30,20 +30,29 @@ def make_stream(dataset: Dataset, config: RunConfig) -> tuple[Stream, Truth]:
     )
 
 
-def open_stream(config: RunConfig, columns: Columns) -> tuple[Stream, Truth, Style | None]:
-    """With the style of its pictures, if that is known."""
+Source = Dataset | Path
+"""A path is a folder of pictures that task lists name."""
+
+
+def open_source(config: RunConfig, columns: Columns) -> Source:
+    """It depends on neither the method nor the seed, so runs can share it."""
     path = Path(config.data)
-    is_path = not dataset_name(config.data) and path.exists()
-    if config.task_lists and is_path:
-        style, (stream, truth) = None, read_task_lists(path, config.task_lists, config.seed)
+    if dataset_name(config.data) or not path.exists():
+        return load_dataset(config.data, config.root, config.download)
+    return path if config.task_lists else open_dataset(path, columns)
+
+
+def open_stream(
+    config: RunConfig, columns: Columns, source: Source | None = None
+) -> tuple[Stream, Truth, Style | None]:
+    """With the style of its pictures, if that is known."""
+    source = source or open_source(config, columns)
+    style = source.traits.style if isinstance(source, Dataset) else None
+    if config.task_lists:
+        stream, truth = read_task_lists(source, config.task_lists, config.seed)
     else:
-        dataset = open_dataset(path, columns) if is_path else load_dataset(config.data, config.root, config.download)
-        style = dataset.traits.style
-        stream, truth = (
-            read_task_lists(dataset, config.task_lists, config.seed)
-            if config.task_lists
-            else make_stream(dataset, config)
-        )
+        assert isinstance(source, Dataset)
+        stream, truth = make_stream(source, config)
 
     arrivals = stream.arrivals
     if config.test:

@@ -1,22 +1,40 @@
 """The side of a sampler that is read: drawing a batch, counting, saving and restoring."""
 
 from collections.abc import Mapping
+from typing import TypedDict
 
 import torch
 from torch import Tensor
 
 from nlcl_fast.ops.checks import INTEGERS, check, check_count
-from nlcl_fast.samplers.store import MAX_CAPACITY, SlotStore
+from nlcl_fast.samplers.peers import Peers
+from nlcl_fast.samplers.store import MAX_CAPACITY, Columns, SlotStore
+
+EXTRA = "extra."
+"""Starts the name of each column that a user adds."""
+_COUNTERS = "capacity", "offered", "seed", "draws", "updates"
+
+
+class Placement(TypedDict, total=False):
+    """The options that every sampler takes. `Sampler` explains them."""
+
+    device: torch.device | str | None
+    seed: int | None
+    distributed: bool
 
 
 class Memory:
     """Samples as they were given, and their labels. Without a `limit`, it grows."""
 
-    def __init__(self, limit: int | None, device: torch.device | str | None, seed: int | None) -> None:
-        self._limit = limit
+    def __init__(
+        self, limit: int | None, device: torch.device | str | None, seed: int | None, distributed: bool
+    ) -> None:
+        self._limit, self._peers = limit, Peers(distributed)
         self._device = None if device is None else torch.device(device)
         self._seed = (torch.initial_seed() if seed is None else seed) % 2**63
-        self._draws = 0
+        self._draws = self._updates = 0
+        self._tallies: dict[str, Tensor] = {}
+        """What a policy counts, beside the slots."""
         self._store: SlotStore | None = None
         self._label_dtype = torch.int64
         self._offered = 0
@@ -26,17 +44,46 @@ class Memory:
         self._uncounted: Tensor | None = None
         """Samples that the device chose to offer."""
 
-    def sample(self, count: int) -> tuple[Tensor, Tensor]:
-        """Draw `count` samples and their labels without replacement, or all of them if there are fewer."""
+    def sample(self, count: int, *extras: str) -> tuple[Tensor, ...]:
+        """Draw `count` samples without replacement, or all if there are fewer: `x`, `y`, and then each named extra."""
+        return self.take(self.draw(count), *extras)
+
+    def draw(self, count: int) -> Tensor:
+        """The slots for `sample`. The filled ones are 0 to `len(self) - 1`, and each holds until the next update."""
         check_count("count", count)
-        if self._store is None:
-            raise ValueError("the memory is empty: call update first, or test with `if sampler:`")
-        slots = self._store.draw(self._available(count), self._generator(self._store.device))
-        if self._masked is not None:
-            # The memory may hold fewer than the host thinks. If so, repeat a filled slot.
-            slots = torch.where(self._store.labels[slots] < 0, slots[:1], slots)
-        x, y = self._store.columns["samples"].index_select(0, slots), self._store.labels.index_select(0, slots)
-        return x, y.to(self._label_dtype)
+        store, self._draws = self._filled_store(), self._draws + 1
+        slots = store.draw(self._available(count), self._generator(store.device, self._peers.rank, self._draws))
+        # If the memory holds fewer than the host thinks, repeat a filled slot.
+        return slots if self._masked is None else torch.where(store.labels[slots] < 0, slots[:1], slots)
+
+    def take(self, slots: Tensor | None = None, *extras: str) -> tuple[Tensor, ...]:
+        """As `sample`, for these slots. By default, for all that are filled."""
+        store = self._filled_store()
+        index = torch.arange(len(self), device=store.device) if slots is None else slots.to(store.device)
+        x, y, *rest = (self._column(name).index_select(0, index) for name in ("x", "y", *extras))
+        return x, y.to(self._label_dtype), *rest
+
+    def column(self, name: str) -> Tensor:
+        """ "x", "y" or an extra, with a row for each filled slot. It is no copy: writing to it changes the memory."""
+        return self._column(name)[: len(self)]
+
+    def _column(self, name: str) -> Tensor:
+        store = self._filled_store()
+        if name == "y":
+            return store.labels
+        if (key := "samples" if name == "x" else EXTRA + name) not in store.columns:
+            raise ValueError(f"the memory keeps no extra called {name!r}; it has {self.extras}")
+        return store.columns[key]
+
+    @property
+    def extras(self) -> list[str]:
+        """The names of the tensors that are kept beside the samples."""
+        return [name.removeprefix(EXTRA) for name in (self._store.columns if self._store else ()) if EXTRA in name]
+
+    def clear(self) -> None:
+        """Forget every sample, and their shape."""
+        self._store, self._masked, self._uncounted, self._offered = None, None, None, 0
+        self._tallies = {name: torch.zeros_like(tally) for name, tally in self._tallies.items()}
 
     def __bool__(self) -> bool:
         """Whether there is anything to draw."""
@@ -59,8 +106,9 @@ class Memory:
         labels = self.labels
         self._count_offers()
         limit = -1 if self._limit is None else self._limit
-        counters = {"capacity": limit, "offered": self._offered, "seed": self._seed, "draws": self._draws}
-        state = {name: torch.tensor(value) for name, value in counters.items()}
+        counters = limit, self._offered, self._seed, self._draws, self._updates
+        state = {name: torch.tensor(value) for name, value in zip(_COUNTERS, counters, strict=True)}
+        state |= {name: tally.clone() for name, tally in self._tallies.items()}
         if self._store is not None:
             columns = {"scores": self._store.scores, **self._store.columns}
             state |= {"labels": labels, **{name: column[: len(labels)].clone() for name, column in columns.items()}}
@@ -69,10 +117,11 @@ class Memory:
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Continue from `state_dict`, which may come from another device. A refused state changes nothing."""
         try:
-            limit, offered, seed, draws = (int(state[name]) for name in ("capacity", "offered", "seed", "draws"))
+            limit, offered, seed, draws, updates = (int(state[name]) for name in _COUNTERS)
+            tallies = {name: state[name].clone() for name in self._tallies}
             contents = [state[name] for name in ("samples", "labels", "scores") if offered or "samples" in state]
         except KeyError as missing:
-            raise ValueError(f"this is not a sampler's state: it has no {missing}") from None
+            raise ValueError(f"this is not a sampler's state, or not this kind's: it has no {missing}") from None
         if (stated := None if limit < 0 else limit) != self._limit:
             raise ValueError(f"the state is of a memory with capacity {stated}, not {self._limit}")
 
@@ -80,13 +129,28 @@ class Memory:
         if contents:
             samples, labels, scores = contents
             held = self._kept_of(offered)
-            check("the state's samples", samples, (samples.dtype,), held, *samples.shape[1:])
+            columns = {"samples": samples} | {name: state[name] for name in state if name.startswith(EXTRA)}
+            for name, values in columns.items():
+                check(f"the state's {name}", values, (values.dtype,), held, *values.shape[1:])
             check("the state's labels", labels, INTEGERS, held)
             check("the state's scores", scores, (torch.float32,), held)
-            store, label_dtype = self._new_store(samples, held), labels.dtype
-            store.columns["samples"][:held], store.labels[:held], store.scores[:held] = contents
+            store, label_dtype = self._new_store(columns, held), labels.dtype
+            store.labels[:held], store.scores[:held] = labels, scores
+            for name, values in columns.items():
+                store.columns[name][:held] = values
         self._store, self._label_dtype, self._masked, self._uncounted = store, label_dtype, None, None
-        self._offered, self._seed, self._draws = offered, seed, draws
+        self._offered, self._seed, self._draws, self._updates, self._tallies = offered, seed, draws, updates, tallies
+
+    def _filled_store(self) -> SlotStore:
+        if self._store is None:
+            raise ValueError("the memory is empty: call update first, or test with `if sampler:`")
+        return self._store
+
+    @torch.inference_mode(False)
+    def _tally(self, name: str, device: torch.device) -> Tensor:
+        # A copy, since one made in inference mode could not be updated outside it.
+        self._tallies[name] = self._tallies[name].to(device, copy=True)
+        return self._tallies[name]
 
     def _record(self, store: SlotStore, label_dtype: torch.dtype, offered: int | Tensor) -> None:
         """Note that a batch has been offered to `store`."""
@@ -113,15 +177,16 @@ class Memory:
     def _default_device(self, x: Tensor) -> torch.device:
         return x.device
 
-    def _new_store(self, x: Tensor, least: int = 0) -> SlotStore:
-        store = SlotStore(least if self._limit is None else self._limit, self._device or self._default_device(x))
-        store.add_column("samples", x.shape[1:], x.dtype)
+    def _new_store(self, columns: Columns, least: int = 0) -> SlotStore:
+        device, bounded = self._device or self._default_device(columns["samples"]), self._limit is not None
+        store = SlotStore(self._limit or least, device, limit=self._limit if bounded else MAX_CAPACITY)
+        for name, values in columns.items():
+            store.add_column(name, values.shape[1:], values.dtype)
         return store
 
-    def _generator(self, device: torch.device) -> torch.Generator:
-        """A generator for one draw. Its state is two integers, which unlike PyTorch's can move between devices."""
-        self._draws += 1
-        return torch.Generator(device).manual_seed(hash((self._seed, self._draws)))
+    def _generator(self, device: torch.device, *counters: int) -> torch.Generator:
+        """For one use. Its state is a few integers, which unlike PyTorch's can move between devices."""
+        return torch.Generator(device).manual_seed(hash((self._seed, *counters)))
 
     def _report_masked(self) -> None:
         masked, self._masked = 0 if self._masked is None else int(self._masked), None

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Unpack
 
 import torch
 from torch import Tensor, nn
 
 from nlcl_fast import ops
 from nlcl_fast.ops.checks import check, check_count
-from nlcl_fast.samplers.base import Sampler, check_capacity
-from nlcl_fast.samplers.memory import Memory
-from nlcl_fast.samplers.scoring import Scorer, Transform, Views, in_parts
-from nlcl_fast.samplers.store import EMPTY, SlotStore
+from nlcl_fast.samplers.base import check_capacity
+from nlcl_fast.samplers.memory import Memory, Placement
+from nlcl_fast.samplers.scoring import ScoringSampler, Transform, Views, as_it_is, in_parts
+from nlcl_fast.samplers.store import EMPTY, Columns, SlotStore
 
 Picks = Literal["balanced", "lowest", "random"]
 """The clean samples that are stored: the lowest losses of each class, the lowest of all, or any of each class."""
@@ -30,7 +30,7 @@ class Side(NamedTuple):
     scores: Tensor
     """Lower is surer to belong here."""
 
-    def admit(self, store: SlotStore, labels: Tensor, columns: dict[str, Tensor]) -> Tensor:
+    def admit(self, store: SlotStore, labels: Tensor, columns: Columns) -> Tensor:
         return store.admit(labels, self.scores, columns, wanted=self.picked)
 
 
@@ -68,11 +68,7 @@ class NLOCLPolicy:
         )
 
 
-def _as_it_is(inputs: Tensor) -> Tensor:
-    return inputs[None]
-
-
-class NLOCLSampler(Sampler):
+class NLOCLSampler(ScoringSampler):
     """Two replay buffers: one of samples whose labels look right, and one of samples whose labels look wrong.
 
     Each batch is split at its mean masked squared error, and the surest of each side are stored. `sample`, `len` and
@@ -89,13 +85,13 @@ class NLOCLSampler(Sampler):
         transform: From a stored batch to the model's input, so that uint8 can be stored.
         views: As for `NTDSampler`; the loss is their mean. By default, each sample is scored as it is.
         graph: On a GPU, replay the scoring as a CUDA graph, as for `NTDSampler`.
-        device: Where the memory lives. By default, where the model is.
-        seed: By default, the one given to `torch.manual_seed`.
 
     Attributes:
         noisy: The noisy part.
         last_clean: Boolean: which samples of the last batch were on the clean side.
     """
+
+    _picks: Picks = "balanced"
 
     def __init__(
         self,
@@ -108,36 +104,42 @@ class NLOCLSampler(Sampler):
         transform: Transform | None = None,
         views: Views | None = None,
         graph: bool = False,
-        device: torch.device | str | None = None,
-        seed: int | None = None,
+        **placement: Unpack[Placement],
     ) -> None:
-        if capacity is not None:
-            check_capacity(capacity)
         check_count("keep_clean", keep_clean, 1)
         check_count("keep_noisy", keep_noisy)
-        self._policy = NLOCLPolicy(keep_clean, keep_noisy, threshold)
-        clean_capacity, noisy_capacity = self._policy.capacities(capacity)
-        super().__init__(clean_capacity, device, seed)
-        self.model, self.capacity = model, capacity
-        self.noisy = Memory(noisy_capacity, device, self._seed + 1)
+        self._policy = NLOCLPolicy(keep_clean, keep_noisy, threshold, self._picks)
+        super().__init__(model, capacity, transform, as_it_is if views is None else views, graph, **placement)
+        self.noisy = self._new_noisy_part(self._device)
         self.last_clean = torch.zeros(0, dtype=torch.bool)
-        self._scorer = Scorer(model, transform, _as_it_is if views is None else views, graph)
         self._seen = torch.zeros(0, dtype=torch.bool)
+
+    def _checked(self, capacity: int | None) -> int | None:
+        return self._policy.capacities(None if capacity is None else check_capacity(capacity))[0]
+
+    def _new_noisy_part(self, device: torch.device | None) -> Memory:
+        return Memory(self._policy.capacities(self.capacity)[1], device, self._seed + 1, self._peers.wanted)
 
     @property
     def clean(self) -> Memory:
         """The clean part, which is the sampler itself."""
         return self
 
-    def update(self, x: Tensor, y: Tensor) -> None:
-        super().update(x, y)
-        self.last_clean = self.last_clean[: len(x)]  # An empty batch is not split.
+    def update(self, x: Tensor, y: Tensor, **extras: Tensor) -> None:
+        super().update(x, y, **extras)
+        # Of all processes' samples, these. An empty batch is not split.
+        first = sum(self._peers.exchange(len(x))[: self._peers.rank])
+        self.last_clean = self.last_clean[first : first + len(x)]
 
-    def _default_device(self, x: Tensor) -> torch.device:
-        return self._scorer.device(x)
+    def clear(self) -> None:
+        super().clear()
+        self.noisy.clear()
 
-    def _admit(self, store: SlotStore, x: Tensor, y: Tensor) -> Tensor:
-        logits = in_parts(self._scorer, x, _SCORED_AT_ONCE)
+    def _losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return ops.masked_mse(logits, labels, self._seen)
+
+    def _admit(self, store: SlotStore, y: Tensor, columns: Columns) -> Tensor:
+        logits = in_parts(self._scorer, columns["samples"], _SCORED_AT_ONCE)
         views, _, classes = logits.shape
         labels = self._screen(y, classes, store.device)
         safe, bad = labels.clamp(min=0), labels < 0
@@ -147,14 +149,13 @@ class NLOCLSampler(Sampler):
         )
         # A model may have gained classes since the last batch.
         self._seen = arriving[:-1] | nn.functional.pad(self._seen.to(store.device), (0, classes - len(self._seen)))
-        losses = ops.masked_mse(logits.flatten(0, 1), safe.repeat(views), self._seen).view(views, -1).mean(0)
+        losses = self._losses(logits.flatten(0, 1), safe.repeat(views)).view(views, -1).mean(0)
         clean, noisy = self._policy.separate(losses.float().masked_fill(bad, torch.nan), labels)
 
-        noisy_store = self.noisy._store or self.noisy._new_store(x)
-        for part, side, part_store in (self, clean, store), (self.noisy, noisy, noisy_store):
-            if part._limit is None:
-                part_store.reserve(len(x))
-            side.admit(part_store, labels, {"samples": x})
+        noisy_store = self.noisy._store or self.noisy._new_store(columns)
+        for side, part in (clean, store), (noisy, noisy_store):
+            part.reserve(len(y))
+            side.admit(part, labels, columns)
         self.noisy._record(noisy_store, y.dtype, noisy.picked.sum())
         self.last_clean = clean.members
         return (clean.picked | bad).sum()
@@ -171,7 +172,7 @@ class NLOCLSampler(Sampler):
         if (capacity := sum(limits) if min(limits) >= 0 else None) != self.capacity:
             raise ValueError(f"the state is of a memory with capacity {capacity}, not {self.capacity}")
 
-        noisy = Memory(self.noisy._limit, self._device or self._default_device(state["seen"]), 0)
+        noisy = self._new_noisy_part(self._device or self._default_device(state["seen"]))
         noisy.load_state_dict({name.removeprefix("noisy."): state[name] for name in state if name.startswith("noisy.")})
         super().load_state_dict(state)
         vars(self.noisy).update(vars(noisy))

@@ -2,15 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Unpack
 
-import torch
 from torch import Tensor, nn
 
 from nlcl_fast import ops
-from nlcl_fast.ops.checks import MAX_CHANNELS
-from nlcl_fast.samplers.base import Sampler, check_capacity
-from nlcl_fast.samplers.scoring import SCORED_AT_ONCE, Scorer, Transform, Views, in_parts
-from nlcl_fast.samplers.store import SlotStore
+from nlcl_fast.samplers.memory import Placement
+from nlcl_fast.samplers.scoring import (
+    SCORED_AT_ONCE,
+    ScoringSampler,
+    Transform,
+    Views,
+    in_parts,
+    is_picture,
+    picture_views,
+)
+from nlcl_fast.samplers.store import Columns, SlotStore
 
 
 @dataclass(frozen=True)
@@ -34,23 +41,17 @@ class NTDPolicy:
     def refresh(self, store: SlotStore, slots: int) -> None:
         for first in range(0, slots, SCORED_AT_ONCE):
             part = slice(first, min(first + SCORED_AT_ONCE, slots))
-            store.scores[part] = self.score(self.view_logits(store.columns["samples"][part]), store.labels[part])
+            store.rescore(part, self.score(self.view_logits(store.columns["samples"][part]), store.labels[part]))
 
 
 def default_views(inputs: Tensor) -> Tensor:
     """Five crops of each picture, resized back. Anything that is not a picture is its own one view."""
-    is_picture = inputs.dim() == 4 and inputs.shape[1] <= MAX_CHANNELS and min(inputs.shape[2:]) > MAX_CHANNELS
-    if not (is_picture and (inputs.is_floating_point() or inputs.dtype is torch.uint8)):
+    if not is_picture(inputs):
         return inputs[None]
-    plans = ops.five_crops(inputs.shape[2], inputs.shape[3], inputs.device)
-    # The memory format stays as it was, since a model may call view() on it.
-    channels_last = not inputs.is_contiguous() and inputs.is_contiguous(memory_format=torch.channels_last)
-    if inputs.dtype is torch.uint8:
-        return ops.views(inputs, plans, std=1 / 255, channels_last=channels_last).round().byte()
-    return ops.views(inputs, plans, channels_last=channels_last)
+    return picture_views(inputs, ops.five_crops(inputs.shape[2], inputs.shape[3], inputs.device))
 
 
-class NTDSampler(Sampler):
+class NTDSampler(ScoringSampler):
     """A class-balanced replay memory that keeps the samples whose labels the model finds most plausible.
 
     Each arrival is scored by its mean loss over several views. While the memory is over capacity, the highest score of
@@ -66,8 +67,6 @@ class NTDSampler(Sampler):
         rescore: Score the whole memory again at every update, rather than only when it first fills.
         graph: On a GPU, replay the scoring as a CUDA graph. The model's code must then do the same on every call, and
             its weights must only be updated in place.
-        device: Where the memory lives. By default, where the model is.
-        seed: By default, the one given to `torch.manual_seed`.
     """
 
     def __init__(
@@ -80,21 +79,15 @@ class NTDSampler(Sampler):
         mean_logits: bool = False,
         rescore: bool = False,
         graph: bool = False,
-        device: torch.device | str | None = None,
-        seed: int | None = None,
+        **placement: Unpack[Placement],
     ) -> None:
-        super().__init__(check_capacity(capacity), device, seed)
-        self.model = model
-        self._scorer = Scorer(model, transform, default_views if views is None else views, graph)
+        super().__init__(model, capacity, transform, default_views if views is None else views, graph, **placement)
         self._policy = NTDPolicy(self._scorer, mean_logits, rescore)
 
-    def _default_device(self, x: Tensor) -> torch.device:
-        return self._scorer.device(x)
-
-    def _admit(self, store: SlotStore, x: Tensor, y: Tensor) -> int:
-        logits = in_parts(self._scorer, x)
+    def _admit(self, store: SlotStore, y: Tensor, columns: Columns) -> int:
+        logits = in_parts(self._scorer, columns["samples"])
         labels = self._screen(y, logits.shape[2], store.device)
         scores = self._policy.score(logits, labels)
-        self._policy.refresh(store, self._policy.stale(self._offered, len(x), store.capacity))
-        store.admit(labels, scores, {"samples": x})
-        return len(x)
+        self._policy.refresh(store, self._policy.stale(self._offered, len(y), store.capacity))
+        store.admit(labels, scores, columns)
+        return len(y)

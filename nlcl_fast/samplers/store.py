@@ -10,9 +10,12 @@ EMPTY = ops.PADDING
 """The label of an empty slot."""
 MAX_CAPACITY = 100_000_000
 
+Columns = dict[str, Tensor]
+"""A batch's rows, by the name of their column."""
+
 
 class SlotStore:
-    """Holds up to `capacity` samples, each with a label, a score and a row in every named column.
+    """Holds up to `capacity` samples, each with a label, a score and a row in every column. It may grow to `limit`.
 
     Filled slots come first. After the last slot lie `spare` rows, where arrivals that are turned away land, so that
     admission needs no branch. With a spare row for each arrival, a whole batch stays readable until the next one.
@@ -20,11 +23,12 @@ class SlotStore:
 
     # Tensors made in inference mode could not be updated outside it.
     @torch.inference_mode(False)
-    def __init__(self, capacity: int, device: torch.device, spare: int = 1) -> None:
+    def __init__(self, capacity: int, device: torch.device, spare: int = 1, limit: int | None = None) -> None:
+        self.limit = capacity if limit is None else limit
         self.capacity, self.device, self._rows = capacity, device, capacity + spare
         self._labels = torch.full((self._rows,), EMPTY, device=device)
         self._scores = torch.zeros(self._rows, dtype=torch.float32, device=device)
-        self.columns: dict[str, Tensor] = {}
+        self.columns: Columns = {}
 
     @property
     def labels(self) -> Tensor:
@@ -41,12 +45,23 @@ class SlotStore:
     def count(self) -> int:
         return int((self.labels >= 0).sum())
 
-    def reserve(self, arrivals: int, limit: int = MAX_CAPACITY) -> bool:
-        """Grow until `arrivals` have free slots or there are `limit`. Return whether that moved the tensors."""
-        if self.capacity >= limit or (needed := self.count() + arrivals) <= self.capacity:
+    def reserve(self, arrivals: int) -> bool:
+        """Grow until `arrivals` have free slots, or to the limit. Return whether that moved the tensors."""
+        if self.capacity >= self.limit or (needed := self.count() + arrivals) <= self.capacity:
             return False
-        self.grow(min(max(needed, 2 * self.capacity), limit))
+        self.grow(min(max(needed, 2 * self.capacity), self.limit))
         return True
+
+    def clear(self) -> None:
+        self._labels.fill_(EMPTY)
+        self._scores.zero_()
+
+    def pooled(self, samples: Tensor) -> Tensor:
+        """Those of all slots, followed by these."""
+        return torch.cat([self.columns["samples"][: self.capacity], samples])
+
+    def uniform(self, count: int, generator: torch.Generator) -> Tensor:
+        return torch.rand(count, dtype=torch.float32, device=self.device, generator=generator)
 
     @torch.inference_mode(False)
     def grow(self, capacity: int) -> None:
@@ -76,7 +91,7 @@ class SlotStore:
         self,
         labels: Tensor,
         scores: Tensor,
-        columns: dict[str, Tensor],
+        columns: Columns,
         *,
         wanted: Tensor | None = None,
         balanced: bool = True,
@@ -91,10 +106,40 @@ class SlotStore:
             groups.clamp_(max=0)
         rows = ops.balanced_admit(groups, torch.cat([self.scores, scores]), self.capacity, ties=ties)
         rows = rows.clamp_(max=self._rows - 1)
-        self._labels.index_copy_(0, rows, labels)
+        self.write(rows, labels, columns)
+        self.set_scores(rows, scores)
+        return rows
+
+    def contest(
+        self,
+        labels: Tensor,
+        scores: Tensor,
+        columns: Columns,
+        *,
+        wanted: Tensor | None = None,
+        balanced: bool = False,
+        ties: Ties = "label",
+    ) -> Tensor:
+        """`admit`, with new `scores` for the slots ahead of the arrivals' own."""
+        self.rescore(slice(self.capacity), scores[: self.capacity])
+        return self.admit(labels, scores[self.capacity :], columns, wanted=wanted, balanced=balanced, ties=ties)
+
+    def rescore(self, slots: Tensor | slice, scores: Tensor) -> None:
+        """A slot whose score is -inf has a trusted label, and keeps that score."""
+        self._scores[slots] = scores.masked_fill(self._scores[slots].isneginf(), -torch.inf)
+
+    def set_scores(self, rows: Tensor, scores: Tensor) -> None:
         self._scores.index_copy_(0, rows, scores)
+
+    def write(self, rows: Tensor, labels: Tensor, columns: Columns) -> None:
+        self._labels.index_copy_(0, rows, labels)
         for name, values in columns.items():
             self.columns[name].index_copy_(0, rows, values)
+
+    def stage(self, labels: Tensor, columns: Columns) -> Tensor:
+        """Put a batch in the spare rows, where it can be read together with the slots. Returns those rows."""
+        rows = torch.arange(self.capacity, self.capacity + len(labels), device=self.device)
+        self.write(rows, labels, columns)
         return rows
 
     def draw(self, count: int, generator: torch.Generator, rarity: Tensor | None = None) -> Tensor:

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from nlcl_fast.engine import SGD, Engine, MovingAverage, Muon, split_hidden
+from nlcl_fast.engine import SGD, Engine, MovingAverage, Muon, forget_momentum, split_hidden
 from nlcl_fast.engine.muon import orthogonalise
 from nlcl_fast.errors import InputError
 from nlcl_fast.models import build_model
@@ -72,7 +72,7 @@ def test_forgetting_momentum_equals_a_new_optimiser(device):
     theirs, x = deepcopy(ours), torch.randn(4, 3, device=device)
     optimiser = SGD(ours, 0.0, momentum=0.9, weight_decay=0.01, nesterov=True)
     for lr in 0.1, 0.02:
-        optimiser.forget_momentum()
+        forget_momentum(optimiser)
         optimiser.set_lr(lr)
         fresh = torch.optim.SGD(theirs.parameters(), lr, 0.9, weight_decay=0.01, nesterov=True)
         for _ in range(3):

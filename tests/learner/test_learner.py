@@ -11,8 +11,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from nlcl_fast import Learner
 from nlcl_fast.errors import InputError
-from nlcl_fast.methods import METHODS, base
+from nlcl_fast.methods import base
 from tests.learner.helpers import assert_same, blobs, colours, quick
+from tests.methods.helpers import PAPERS_AND_OURS
 from tests.tape import TapeRecorder, treat_cpu_as_device
 
 
@@ -49,7 +50,7 @@ def test_two_classes_with_a_curved_boundary():
     assert (learner.predict(x[3000:]) == truth[3000:]).mean() > 0.88
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPERS_AND_OURS)
 @settings(max_examples=5)
 @given(cuts=st.lists(st.integers(0, 90), max_size=8))
 def test_how_the_stream_is_cut_does_not_matter(method, cuts):
@@ -85,7 +86,7 @@ def test_tensors_arrays_and_pil_pictures_are_the_same_samples():
         np.testing.assert_array_equal(learner.predict_proba(samples), expected)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPERS_AND_OURS)
 @pytest.mark.parametrize(
     "prepare", [lambda x: x / 255, lambda x: (x - 90.0) * 7, lambda x: x[..., :2], lambda x: x[..., 0]]
 )
@@ -125,7 +126,7 @@ def test_labels_come_back_as_they_were_given(tmp_path, names):
         assert opened.predict_proba(x).shape == (300, 3)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPERS_AND_OURS)
 @pytest.mark.parametrize("model", ["mlp", "resnet32-ntd"])
 def test_more_outputs_leave_the_old_ones_as_they_were(method, model):
     x, learner = colours(32)[0], quick(method, model=model, precision="float32")
@@ -145,7 +146,7 @@ def test_ten_thousand_classes_in_a_memory_of_fifty():
     assert len(set(learner.remembered().values())) == 50
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPERS_AND_OURS)
 def test_graphs_survive_new_classes_and_a_growing_memory(monkeypatch, method):
     treat_cpu_as_device(monkeypatch)
     monkeypatch.setattr(base, "FIRST_SLOTS", 48)
@@ -179,7 +180,7 @@ def test_a_large_memory_grows_as_it_fills():
     assert (list(learner.remembered()), learner._core.method.memory.capacity) == (list(range(5120)), 8192)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPERS_AND_OURS)
 def test_a_stream_of_one_sample(method):
     learner = quick(method)
     with pytest.raises(InputError, match="has seen no samples"):
@@ -260,7 +261,7 @@ def test_datasets_loaders_iterables_and_files_are_the_same_stream(tmp_path):
         learner.learn_from(zip(x, y, strict=True), passes=2)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPERS_AND_OURS)
 def test_corrected_labels_are_replayed(method):
     x, y, _ = blobs(35)
     learner = quick(method)

@@ -9,8 +9,8 @@ from torch import nn
 
 from nlcl_fast import Learner
 from nlcl_fast.errors import InputError
-from nlcl_fast.methods import METHODS
 from tests.learner.helpers import assert_same, blobs, colours, quick
+from tests.methods.helpers import PAPERS_AND_OURS
 
 
 class Own(nn.Module):
@@ -25,7 +25,7 @@ class Own(nn.Module):
         return self.head(self.dropout(self.second(self.first(x)).view(-1, 64)))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPERS_AND_OURS)
 def test_an_own_module_is_trained_in_place_and_restored_exactly(tmp_path, method):
     (x, y), module = colours(100), Own(5)
     frozen, head = module.first.weight.clone(), module.head.weight.clone()
@@ -52,7 +52,7 @@ def test_an_own_module_gets_its_samples_as_they_are(device):
     assert np.array_equal(seen[-1].cpu(), x)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPERS_AND_OURS)
 def test_an_integer_label_is_that_output_of_an_own_module(method):
     x, y, _ = blobs(64)
     module = nn.Linear(12, 4)
@@ -87,7 +87,7 @@ def backbone(request, tmp_path):
     return {"model": f"timm/{request.param}", "weights": tmp_path / "weights.safetensors", "size": 32}
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPERS_AND_OURS)
 @pytest.mark.parametrize("frozen", [False, True])
 def test_a_backbone_moves_little_or_not_at_all_and_is_stored_whole(tmp_path, backbone, frozen, method):
     x, learner = colours(50)[0], quick(method, frozen=frozen, **backbone)

@@ -13,9 +13,9 @@ from nlcl_fast import Learner
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner import storage
 from nlcl_fast.learner.snapshot import snapshot
-from nlcl_fast.methods import METHODS
 from nlcl_fast.runs.checkpoint import Checkpoint
 from tests.learner.helpers import assert_same, blobs, colours, quick
+from tests.methods.helpers import PAPERS_AND_OURS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -28,7 +28,7 @@ def stored(tmp_path):
     return tmp_path / "learner.safetensors"
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", PAPERS_AND_OURS)
 @pytest.mark.parametrize("stop", [0, 5, 53])
 @pytest.mark.parametrize("kind", ["vectors", "pictures"])
 def test_a_loaded_learner_continues_exactly(tmp_path, method, stop, kind):

@@ -41,7 +41,7 @@ def test_replay_grows_without_losing_a_sample_or_stops_at_its_cap():
     for positions in torch.arange(800).split(40):
         for method in unbounded, capped:
             method.observe((positions % 251).byte()[:, None, None, None].expand(-1, 3, 8, 8), positions % 4)
-    assert (unbounded.stored, capped.memory.count(), capped.noisy.count()) == (160, 6, 10)
+    assert (unbounded.peak_stored, capped.memory.count(), capped.noisy.count()) == (160, 6, 10)
     for store in unbounded.memory, unbounded.noisy:
         positions = store.columns["positions"][: store.count()]
         assert torch.equal(store.columns["samples"][: len(positions), 0, 0, 0].long(), positions % 251)
@@ -117,5 +117,6 @@ def test_changing_set_sizes_need_no_new_graph():
     engine.recorder = TapeRecorder(captures=False)
     method = small(engine, capacity=1000)
     feed(method, 6, size=40)
-    shapes = {kind[:2] for kind in method._fine_tune_step._rehearsals}
+    (graphed,) = (step for step in method.engine._graphed if step._step == method._fine_tune_on)
+    shapes = {kind[:2] for kind in graphed._rehearsals}
     assert shapes == {(((8,), torch.int64),) * 2}

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from nlcl_fast.methods.ntd import restart_schedule
+from nlcl_fast.engine import restart_schedule
 from tests.methods.helpers import feed, make_method
 
 

@@ -23,7 +23,7 @@ def quick_experiment(method, **options):
 
 
 def test_ntd_learns_the_digits_and_cleans_its_memory(device):
-    result = Experiment(RunConfig(method="ntd", settings={"epochs": 15}, noise="sym:0.2", device=device)).run()
+    result = Experiment(RunConfig(method="ntd", settings={"epochs": 7}, points=0, noise="sym:0.2", device=device)).run()
     assert result.accuracy > 80
     assert result.memory_purity > 90
     assert result.privileges == ["task boundaries"]
@@ -34,7 +34,7 @@ def test_nlocl_learns_the_digits_and_states_what_it_stored(device):
     result = Experiment(RunConfig(method="nlocl", settings=settings, model="mlp", noise="sym:0.2", device=device)).run()
     assert result.accuracy > 80
     assert result.memory_purity > 90
-    assert (result.config.memory, result.samples_stored, result.privileges) == (None, 15 * 30, [])
+    assert (result.config["memory"], result.samples_stored, result.privileges) == (None, 15 * 30, [])
 
 
 @pytest.mark.parametrize("method", QUICK)
@@ -58,7 +58,7 @@ def test_one_seed_covers_everything(method):
 def test_every_sample_is_seen_once_and_progress_ends_full(monkeypatch, method):
     experiment, labels, reports = quick_experiment(method), [], []
     observe = Method.observe
-    monkeypatch.setattr(Method, "observe", lambda self, x, y: (labels.extend(y.tolist()), observe(self, x, y)))
+    monkeypatch.setattr(Method, "observe", lambda self, x, y, judge: labels.extend(y.tolist()) or observe(self, x, y))
     result = experiment.run(lambda *report: reports.append(report))
     assert labels == experiment.stream.arrivals.labels.tolist()
     assert result.samples_seen == len(labels)

@@ -9,12 +9,11 @@ import pytest
 import torch
 
 from nlcl_fast.errors import InputError
-from nlcl_fast.learner import storage
-from nlcl_fast.methods import METHODS
+from nlcl_fast.learner import scores, storage
 from nlcl_fast.runs.experiment import Experiment, Stopped
 from nlcl_fast.runs.folder import claimed
 from tests.learner.helpers import blobs, colours
-from tests.methods.helpers import QUICK
+from tests.methods.helpers import PAPERS_AND_OURS, QUICK
 
 
 @pytest.fixture
@@ -38,13 +37,22 @@ def stop_after(steps):
 def assert_same_runs(first, second):
     (header, tensors), (other_header, other_tensors) = (storage.read(storage.located(run)) for run in (first, second))
     assert header.pop("run")["cursor"] == other_header.pop("run")["cursor"]
+    (rows, items), (other_rows, other_items) = (
+        scores.read_scores(run / scores.FILE_NAME, scores.Mark(*each.pop("scores")))
+        for run, each in [(first, header), (second, other_header)]
+    )
+    assert (rows.tobytes(), items, len(items)) == (other_rows.tobytes(), other_items, tensors["offered"])
     assert header == other_header
     torch.testing.assert_close(tensors, other_tensors, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", QUICK)
 def test_a_run_that_is_stopped_at_every_step_ends_as_one_that_never_was(tmp_path, options, method):
-    options |= {"method": method, "settings": QUICK[method]}
+    options |= {
+        "method": method,
+        "settings": QUICK[method],
+        "model": "linear" if method not in PAPERS_AND_OURS else None,
+    }
     expected, result, stops = Experiment.of(options).run(folder=tmp_path / "whole"), None, 0
     while result is None:
         try:
@@ -52,11 +60,7 @@ def test_a_run_that_is_stopped_at_every_step_ends_as_one_that_never_was(tmp_path
         except Stopped:
             stops += 1
     assert stops >= 6
-    assert (result.accuracy, result.memory_purity, result.samples_seen) == (
-        expected.accuracy,
-        expected.memory_purity,
-        96,
-    )
+    assert (result.history, result.steps, result.samples_seen) == (expected.history, expected.steps, 96)
     assert_same_runs(tmp_path / "whole", tmp_path / "broken")
 
 
@@ -84,7 +88,7 @@ def test_signals_and_a_kill_among_writes_in_other_processes(tmp_path):
     Experiment.of({"save_every": 60}, run).run(folder=run)
     Experiment.of({"data": str(tmp_path / "data.npz"), "device": "cpu"}).run(folder=tmp_path / "whole")
     assert_same_runs(run, tmp_path / "whole")
-    assert sorted(path.name for path in run.iterdir()) == ["learner.safetensors", "result.json"]
+    assert sorted(path.name for path in run.iterdir()) == ["learner.safetensors", "result.json", "scores.bin"]
 
 
 def test_changed_settings_or_data_are_refused_but_moved_data_is_not(tmp_path, options):

@@ -2,12 +2,22 @@
 
 import io
 import pickle
+from functools import partial
 
 import pytest
 import torch
 from torch import nn
 
-from nlcl_fast import NTDSampler, ReservoirSampler
+from nlcl_fast import (
+    ABSSampler,
+    GreedySampler,
+    MIRSampler,
+    NTDSampler,
+    PRSSampler,
+    PuriDivERSampler,
+    RainbowSampler,
+    ReservoirSampler,
+)
 from tests.tape import Tape, treat_cpu_as_device
 
 
@@ -16,17 +26,34 @@ class AnyShape(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.weight = nn.Parameter(torch.linspace(-1, 1, 5))
+        self.head = nn.Linear(1, 5)
+        self.head.weight.data, self.head.bias.data = torch.linspace(-1, 1, 5)[:, None], torch.zeros(5)
 
     def forward(self, x):
-        return x.reshape(len(x), -1).float().mean(1, keepdim=True).sin() * self.weight
+        return self.head(x.reshape(len(x), -1).float().mean(1, keepdim=True).sin())
 
 
-@pytest.fixture(params=["ntd", "reservoir"])
+def maker(name, device):
+    model = AnyShape().to(device)
+    sampler_type, options = {
+        "ntd": (partial(NTDSampler, model), {}),
+        "reservoir": (ReservoirSampler, {"balanced": True}),
+        "greedy": (GreedySampler, {}),
+        "puridiver": (partial(PuriDivERSampler, model), {}),
+        "prs": (PRSSampler, {"classes": 5}),
+        "mir": (partial(MIRSampler, model), {}),
+        "rainbow": (partial(RainbowSampler, model), {}),
+        "abs": (partial(ABSSampler, model), {"share": 1}),
+    }[name]
+    return partial(sampler_type, device=device, **options)
+
+
+BALANCED = "ntd", "reservoir", "greedy", "puridiver"
+
+
+@pytest.fixture(params=[*BALANCED, "prs", "mir", "rainbow", "abs"])
 def make(request, device):
-    if request.param == "ntd":
-        return lambda capacity, **options: NTDSampler(AnyShape().to(device), capacity, **options)
-    return lambda capacity, **options: ReservoirSampler(capacity, balanced=True, device=device, **options)
+    return maker(request.param, device)
 
 
 def feed(sampler, batches=5, size=7):
@@ -36,6 +63,7 @@ def feed(sampler, batches=5, size=7):
     return sampler
 
 
+@pytest.mark.parametrize("make", BALANCED, indirect=True)
 @pytest.mark.parametrize("batch", [1, 7, 102])
 def test_uneven_classes(make, batch):
     sampler = make(10)
@@ -45,6 +73,7 @@ def test_uneven_classes(make, batch):
     assert sampler.labels.bincount().tolist() == [2, 4, 4]
 
 
+@pytest.mark.parametrize("make", BALANCED, indirect=True)
 def test_more_classes_than_slots(make):
     sampler = make(3)
     for y in torch.arange(5).repeat_interleave(20).split(8):
@@ -64,6 +93,7 @@ def test_samples_come_back_as_they_were_given(make, shape, dtype):
     torch.testing.assert_close((xs, ys), (x[rows], rows.int() % 5))
 
 
+@pytest.mark.parametrize("make", ["ntd", "reservoir"], indirect=True)
 def test_draws_are_uniform_over_what_is_held(make):
     sampler = make(50)
     sampler.update(torch.arange(10.0), torch.arange(10) % 5)
@@ -175,6 +205,8 @@ def test_nothing_waits_for_the_device(make, device, monkeypatch):
     sampler = make(20)
     x, y = torch.randn(8, 3, 8, 8, device=device), torch.randint(5, (8,), device=device)
     sampler.update(x, y)
+    sampler.update(x, y)
+    assert len(sampler) == 16
     treat_cpu_as_device(monkeypatch)
     with Tape():
         for _ in range(4):
@@ -183,6 +215,7 @@ def test_nothing_waits_for_the_device(make, device, monkeypatch):
     assert drawn[0].shape == (12, 3, 8, 8)
 
 
+@pytest.mark.parametrize("make", ["ntd", "reservoir"], indirect=True)
 def test_work_and_memory_stop_growing(make, device):
     sampler = make(1000)
     x, y = torch.randn(10, 3, device=device), torch.arange(10, device=device) % 5
@@ -197,3 +230,19 @@ def test_work_and_memory_stop_growing(make, device):
         return held, [(op, getattr(result, "shape", None)) for op, _, _, result in tape.entries]
 
     assert work_after(110) == work_after(390)
+
+
+def test_extras_stay_with_their_samples(make):
+    sampler, restored = make(9), make(9)
+    for ids in torch.arange(40).split(7):
+        sampler.update(ids.float(), ids % 5, ids=ids, logits=ids[:, None].expand(-1, 2).half())
+    restored.load_state_dict(sampler.state_dict())
+    x, y, logits, ids = restored.sample(9, "logits", "ids")
+    torch.testing.assert_close((x, y, logits), (ids.float(), ids % 5, ids[:, None].expand(-1, 2).half()))
+    for call, message in [
+        (lambda: sampler.update(x, y, ids=ids), r"keeps the extras \['ids', 'logits'\], but this batch has \['ids'\]"),
+        (lambda: sampler.update(x, y, ids=ids[:2], logits=logits), "ids must have shape"),
+        (lambda: sampler.sample(1, "id"), "no extra called 'id'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()

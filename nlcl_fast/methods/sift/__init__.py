@@ -10,9 +10,11 @@ from torch import Tensor
 from nlcl_fast import ops
 from nlcl_fast.engine import MovingAverage, Muon, split_hidden
 from nlcl_fast.engine.runtime import Optimiser
-from nlcl_fast.methods.base import MAX_BATCH, Settings, Setup, Stepwise
+from nlcl_fast.methods.settings import Batch, Settings
+from nlcl_fast.methods.setup import Setup
 from nlcl_fast.methods.sift.discriminant import Discriminant
 from nlcl_fast.methods.sift.labels import LabelModel
+from nlcl_fast.methods.stepwise import Stepwise
 from nlcl_fast.methods.views import VectorViews
 from nlcl_fast.models.heads import classifier
 from nlcl_fast.models.vectors import Shallow
@@ -27,7 +29,7 @@ MEMORY_WEIGHT = 2.0
 
 class SiftSettings(Settings, frozen=True):
     first_batch: int | None = Field(None, gt=0)
-    replay: int = Field(64, gt=0, le=MAX_BATCH)
+    replay: Batch = 64
     lr: float = Field(0.004, gt=0)
     adam_lr: float = Field(0.001, gt=0)
     weight_decay: float = Field(0.05, ge=0)
@@ -46,8 +48,10 @@ class SiftSettings(Settings, frozen=True):
 class Sift(Stepwise[SiftSettings]):
     settings_type = SiftSettings
     vector_model = "shallow"
+    scores_arrivals = True
     defaults_for: ClassVar = {
         "pretrained": {"lr": 2e-4},
+        "demo": {"batch": 8},
         "vectors": {"first_batch": 8, "batch": 256, "strength": 0.5, "prior_mix": 0.5},
         "linear": {"lr": 0.015, "adam_lr": 0.02},
         "own module": {"lr": 0.015, "adam_lr": 0.02},
@@ -97,32 +101,35 @@ class Sift(Stepwise[SiftSettings]):
     def trust(self, store: SlotStore, slots: Tensor) -> None:
         store.columns["log_odds"][slots] = torch.inf
 
-    def learn(self, x: Tensor, y: Tensor, positions: Tensor) -> None:
-        super().learn(x, y, positions)
+    def learn(self, x: Tensor, y: Tensor, positions: Tensor) -> Tensor | None:
+        logits = super().learn(x, y, positions)
         # After the step, so that arrivals are scored and trained on before they have a say in it.
         if self.discriminant and isinstance(self.views, VectorViews):
             if len(x) < self.settings.batch_after(self.offered):  # Flushed, so a prediction is likely to follow.
                 self.discriminant.hurry()
             self.discriminant.observe(self.views.observed, y, self.offered)
+        return logits
 
     def step_arguments(self, arriving: int) -> tuple[int]:
         return (min(self.settings.replay, self.offered + arriving, self.memory.capacity),)
 
-    def step(self, x: Tensor, y: Tensor, positions: Tensor, replayed: int) -> None:
+    def step(self, x: Tensor, y: Tensor, positions: Tensor, replayed: int) -> Tensor:
         self.labels.observe(y)
         stream_noise = self.labels.floored_noise() if self.settings.noise_floor else self.labels.plain_noise
-        rows = self._sift(x, y, positions, stream_noise)
+        rows, probabilities = self._sift(x, y, positions, stream_noise)
         self._train(rows, y, replayed, stream_noise)
         self.teacher.update((9 / (10 + self.steps)).clamp(min=0.005))
         self.steps += 1
+        return probabilities.log()
 
-    def _sift(self, x: Tensor, y: Tensor, positions: Tensor, stream_noise: Tensor) -> Tensor:
-        """Score the arrivals and the next few slots, admit and evict, and return the rows where the arrivals landed."""
+    def _sift(self, x: Tensor, y: Tensor, positions: Tensor, stream_noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Score the arrivals and the next few slots, admit and evict. Returns the arrivals' rows and probabilities."""
         memory, arriving = self.memory, len(x)
         belief, log_odds = memory.columns["belief"], memory.columns["log_odds"]
         reviewed = (self.steps * len(self._review_offsets) + self._review_offsets) % memory.capacity
         labels = torch.cat([y, memory.labels[reviewed].clamp(min=0)])
-        believed = self._teacher_probabilities(torch.cat([x, self.samples[reviewed]])).gather(1, labels[:, None])[:, 0]
+        probabilities = self._teacher_probabilities(torch.cat([x, self.samples[reviewed]]))
+        believed = probabilities.gather(1, labels[:, None])[:, 0]
         belief.index_copy_(0, reviewed, belief[reviewed].lerp(believed[arriving:], BELIEF_RATE))
 
         age = (positions[0] - self.positions) * (AGE_PENALTY_PER_STEP / self.settings.batch)
@@ -130,7 +137,8 @@ class Sift(Stepwise[SiftSettings]):
 
         fresh_log_odds = self.labels.log_odds(stream_noise, y)
         columns = {"samples": x, "positions": positions, "belief": believed[:arriving], "log_odds": fresh_log_odds}
-        return memory.admit(y, -_capped_purity(columns["belief"], columns["log_odds"]), columns, ties="score")
+        rows = memory.admit(y, -_capped_purity(columns["belief"], columns["log_odds"]), columns, ties="score")
+        return rows, probabilities[:arriving]
 
     def _teacher_probabilities(self, samples: Tensor) -> Tensor:
         logits = self.view_logits(self.views.mirrored_inputs(samples))

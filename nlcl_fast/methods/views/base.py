@@ -40,6 +40,10 @@ class Views(ABC):
     def cutmix(self, samples: Tensor, labels: Tensor, classes: int, chance: float) -> tuple[Tensor, Tensor]:
         """Inputs and their soft targets."""
 
+    def contrasted_inputs(self, samples: Tensor, index: Tensor) -> Tensor:
+        """Changed enough that matching two of them teaches something without labels."""
+        return self.jittered_inputs(samples, index, 1)
+
     def mirrored_inputs(self, samples: Tensor) -> Tensor:
         """`[views, samples, ...]`: each as it is and, where that keeps its class, mirrored."""
         return self.inputs(samples)[None]

@@ -63,6 +63,11 @@ class PictureViews(Views):
         mix = ops.draw_cutmix(len(samples), *size, self._device, chance=chance, generator=self._generator)
         return self.inputs(samples, mix), ops.mix_targets(labels, classes, mix, *size)
 
+    def contrasted_inputs(self, samples: Tensor, index: Tensor) -> Tensor:
+        changes = {"mirror": self._style.jitter.mirror, "colour": 0.5 * self._style.photographic}
+        plans = ops.draw_resized_crops(len(index), self._device, generator=self._generator, **changes)
+        return ops.augment(samples, plans, index=index, **self._format)
+
     def mirrored_inputs(self, samples: Tensor) -> Tensor:
         return ops.views(samples, ops.still_plans(self._device, mirrored=self._style.mirrors), **self._format)
 

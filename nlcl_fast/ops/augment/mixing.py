@@ -33,6 +33,13 @@ def mixup(partners: Tensor, weights: Tensor) -> Tensor:
     return torch.cat([partners[:, None], weights.float()[:, None], everywhere], 1)
 
 
+def draw_mixup_share(concentration: int, device: Device, *, generator: torch.Generator | None = None) -> Tensor:
+    """A partner's share for `mixup`: the smaller side of a draw from Beta(concentration, concentration)."""
+    # The median of 2a - 1 uniform draws is Beta(a, a).
+    draws = torch.rand(2 * concentration - 1, device=device, generator=generator)
+    return 0.5 - (draws.sort().values[concentration - 1] - 0.5).abs()
+
+
 def mix_targets(labels: Tensor, classes: int, mix: Tensor, height: int, width: int) -> Tensor:
     """`[rows, classes]` soft targets, in which each row's partner has the share that it has of the pixels."""
     size = constant((width, height), mix.device)

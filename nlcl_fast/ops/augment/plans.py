@@ -4,6 +4,7 @@ A plan is nine numbers: a 2 × 3 matrix from output to source coordinates, which
 `torch.nn.functional.affine_grid`, and then factors for brightness, contrast and saturation.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -35,6 +36,18 @@ def five_crops(height: int, width: int, device: Device) -> Tensor:
     wide, tall = crop_width / width, crop_height / height
     places = (-1, -1), (1, -1), (-1, 1), (1, 1), (0, 0)
     return _fixed_plans(device, *[(wide, x * (1 - wide), tall, y * (1 - tall)) for x, y in places])
+
+
+def draw_resized_crops(
+    rows: int, device: Device, *, mirror: float, colour: float, generator: torch.Generator | None = None
+) -> Tensor:
+    """SimCLR's views: 8% to all of the area, mirrored with a chance, and half the time recoloured by up to `colour`."""
+    draws = torch.rand(9, rows, dtype=torch.float32, device=device, generator=generator)
+    area, (stretch, x, y, coin, side), factors = 0.08 + 0.92 * draws[0], 2 * draws[1:6] - 1, 2 * draws[6:] - 1
+    stretch = (stretch * math.log(4 / 3)).exp()
+    wide, tall, zero = (area * stretch).sqrt().clamp(max=1), (area / stretch).sqrt().clamp(max=1), torch.zeros_like(x)
+    matrix = wide.where(side >= 2 * mirror - 1, -wide), zero, x * (1 - wide), zero, tall, y * (1 - tall)
+    return torch.stack([*matrix, *(1 + colour * factors * (coin < 0))], 1)
 
 
 @dataclass(frozen=True)
