@@ -11,11 +11,16 @@ from torch.utils.data import TensorDataset
 from nlcl_fast.models import build_model
 from nlcl_fast.runs.experiment import Experiment
 
-pytestmark = [pytest.mark.skipif("MNIST_ROOT" not in os.environ, reason="needs MNIST_ROOT"), pytest.mark.filterwarnings("ignore")]
+pytestmark = [
+    pytest.mark.skipif("MNIST_ROOT" not in os.environ, reason="needs MNIST_ROOT"),
+    pytest.mark.filterwarnings("ignore"),
+]
 
 
 def our_run(**options):
-    return Experiment.of({"data": "mnist-sym40", "root": os.environ["MNIST_ROOT"], "method": "crs", "seed": 1, "points": 0} | options)
+    return Experiment.of(
+        {"data": "mnist-sym40", "root": os.environ["MNIST_ROOT"], "method": "crs", "seed": 1, "points": 0} | options
+    )
 
 
 def tensors(part, form):
@@ -42,7 +47,9 @@ def in_avalanche(run, policy, experience_size, lr):
         device=device,
     )
     start = time.perf_counter()
-    for experience in split_online_stream(benchmark_from_datasets(train=[data]).train_stream, experience_size, shuffle=False):
+    for experience in split_online_stream(
+        benchmark_from_datasets(train=[data]).train_stream, experience_size, shuffle=False
+    ):
         strategy.train(experience, num_workers=0)
     seconds = time.perf_counter() - start
 
@@ -66,6 +73,6 @@ def test_our_policy_beside_avalanches_class_balanced_buffer(note):
     from nlcl_fast.adapters.avalanche import SamplerPolicy
 
     for policy in SamplerPolicy(300), ClassBalancedBuffer(300):
-        accuracy, purity, seconds = in_avalanche(our_run(), policy, 500, 0.003)
+        accuracy, purity, seconds = in_avalanche(our_run(), policy, 500, 0.01)
         note(f"{type(policy).__name__}: {accuracy:.1f}%, with a purity of {purity:.1f}%, in {seconds:.1f} s")
         assert len(policy.buffer) == 300

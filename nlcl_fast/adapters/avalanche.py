@@ -23,7 +23,7 @@ class SamplerPolicy(ExemplarsBuffer):  # type: ignore[misc]
 
     buffer: Any
 
-    def __init__(self, max_size: int, strategy: str = "ntd", **options: Any) -> None:
+    def __init__(self, max_size: int, strategy: str = "plausible", **options: Any) -> None:
         super().__init__(max_size)
         self._strategy, self._options = check_strategy(strategy), options
         self.sampler: Sampler | None = None

@@ -13,6 +13,7 @@ _WITHOUT_A_MODEL: dict[str, tuple[type[samplers.Sampler], dict[str, Any]]] = {
     "prs": (samplers.PRSSampler, {}),
 }
 _WITH_A_MODEL: dict[str, Any] = {
+    "plausible": samplers.PlausibleSampler,
     "ntd": samplers.NTDSampler,
     "puridiver": samplers.PuriDivERSampler,
     "rainbow": samplers.RainbowSampler,

@@ -8,6 +8,7 @@ from nlcl_fast.samplers.memory import Memory
 from nlcl_fast.samplers.mir import MIRSampler
 from nlcl_fast.samplers.nlocl import NLOCLSampler
 from nlcl_fast.samplers.ntd import NTDSampler
+from nlcl_fast.samplers.plausible import PlausibleSampler
 from nlcl_fast.samplers.prs import PRSSampler
 from nlcl_fast.samplers.puridiver import PuriDivERSampler
 from nlcl_fast.samplers.rainbow import RainbowSampler
@@ -24,6 +25,7 @@ __all__ = [
     "NLOCLSampler",
     "NTDSampler",
     "PRSSampler",
+    "PlausibleSampler",
     "PuriDivERSampler",
     "RainbowSampler",
     "ReservoirSampler",

@@ -13,6 +13,7 @@ from nlcl_fast import (
     GreedySampler,
     MIRSampler,
     NTDSampler,
+    PlausibleSampler,
     PRSSampler,
     PuriDivERSampler,
     RainbowSampler,
@@ -38,6 +39,7 @@ def maker(name, device):
     sampler_type, options = {
         "ntd": (partial(NTDSampler, model), {}),
         "reservoir": (ReservoirSampler, {"balanced": True}),
+        "plausible": (partial(PlausibleSampler, model), {}),
         "greedy": (GreedySampler, {}),
         "puridiver": (partial(PuriDivERSampler, model), {}),
         "prs": (PRSSampler, {"classes": 5}),
@@ -48,7 +50,7 @@ def maker(name, device):
     return partial(sampler_type, device=device, **options)
 
 
-BALANCED = "ntd", "reservoir", "greedy", "puridiver"
+BALANCED = "ntd", "reservoir", "plausible", "greedy", "puridiver"
 
 
 @pytest.fixture(params=[*BALANCED, "prs", "mir", "rainbow", "abs"])
