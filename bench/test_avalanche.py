@@ -1,6 +1,5 @@
-"""Online replay on MNIST with 40% wrong labels, here and in Avalanche. MNIST_ROOT names the data set's folder."""
+"""Online replay on MNIST with 40% wrong labels, here and in Avalanche."""
 
-import os
 import time
 
 import numpy as np
@@ -8,23 +7,14 @@ import pytest
 import torch
 from torch.utils.data import TensorDataset
 
+from bench.mnist import experiment, needs_data, tensors
 from nlcl_fast.models import build_model
-from nlcl_fast.runs.experiment import Experiment
 
-pytestmark = [
-    pytest.mark.skipif("MNIST_ROOT" not in os.environ, reason="needs MNIST_ROOT"),
-    pytest.mark.filterwarnings("ignore"),
-]
+pytestmark = [needs_data, pytest.mark.filterwarnings("ignore")]
 
 
 def our_run(**options):
-    return Experiment.of(
-        {"data": "mnist-sym40", "root": os.environ["MNIST_ROOT"], "method": "crs", "seed": 1, "points": 0} | options
-    )
-
-
-def tensors(part, form):
-    return (part.samples.read(part.rows, form)[0] / 255 - 0.1307) / 0.3081, torch.from_numpy(part.labels)
+    return experiment(data="mnist-sym40", method="crs", **options)
 
 
 def in_avalanche(run, policy, experience_size, lr):

@@ -22,7 +22,8 @@ def _transformed(examples: Tensor, transform: Transform) -> Tensor:
 
 
 class Buffer:
-    """The fields are attributes, with a row for each stored sample. Assign to them to load a serialised buffer.
+    """The fields are attributes, with a row for each stored sample. To load a buffer, assign to them and to
+    `num_seen_examples`.
 
     Args:
         buffer_size: The most samples to hold.
@@ -53,6 +54,8 @@ class Buffer:
     @property
     def sampler(self) -> Sampler:
         if "examples" in self._assigned:
+            # Mammoth's own fields have rows to spare, which this count cuts off.
+            self.num_seen_examples = self.num_seen_examples or len(self._assigned["examples"])
             fields = {name: values[: self.num_seen_examples] for name, values in self._assigned.items()}
             x, y, extras = self._for_sampler(fields)
             self._sampler.refill(x, y, self.num_seen_examples, **extras)

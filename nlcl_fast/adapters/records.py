@@ -1,6 +1,7 @@
 """A memory that is a list of records, as in code in the style of NTD and PuriDivER."""
 
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -61,6 +62,8 @@ class RecordMemory:
     def _input(self, record: Record) -> Tensor:
         if missing := [key for key in ("file_name", "label") if key not in record]:
             raise InputError(f"a record has no {missing[0]}: {record}")
+        if not isinstance(record["label"], Integral):
+            raise InputError(f"a record's label must be the number of an output, not {record['label']!r}")
         path = self._folder / record["file_name"]
         try:
             return self._transform(open_picture(path, MAX_SIDE).convert("RGB"))

@@ -88,7 +88,11 @@ def _percent(value: float | None, missing: str) -> str:
 def show_result(result: Result, folder: Path) -> None:
     for fault in result.skipped:
         _note(f"Skipped {fault}")
-    noise = "" if result.label_noise is None else f" (the stream's was {100 - result.label_noise:.1f}%)"
+    noise = (
+        ""
+        if result.label_noise is None or result.memory_purity is None
+        else f" (the stream's was {100 - result.label_noise:.1f}%)"
+    )
     purity = _percent(result.memory_purity, "there are no true labels") + noise
     rows = {
         "Accuracy": _percent(result.accuracy, "there is no test set"),

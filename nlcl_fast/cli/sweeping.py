@@ -43,6 +43,7 @@ def _run(jobs: Sequence["Job"], workers: int, ray: bool, address: str | None, cp
     typer.echo(f"{len(todo):,} of {len(jobs):,} runs are left to do, in {jobs[0].folder.parent}", err=True)
     if not todo:
         return True
+    jobs[0].folder.parent.mkdir(parents=True, exist_ok=True)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with closing(run_on_ray(todo, address, cpus, gpus) if ray or address else run_locally(todo, workers)) as ended:

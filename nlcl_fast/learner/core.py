@@ -26,6 +26,7 @@ from nlcl_fast.models.heads import OutputOrder
 
 _LEAST_WIDTH = 16
 EXAMPLES = 24
+_DIVERGED = "training diverged: the model's weights or outputs are not finite; lower the learning rate"
 
 
 class Core:
@@ -216,7 +217,7 @@ class Core:
     def _probabilities(self, samples: Tensor, encoded: bool = False) -> Iterator[Tensor]:
         for logits in self.logits(samples, encoded):
             if not (probabilities := logits.softmax(1, torch.float32).cpu()).isfinite().all():
-                raise InputError("training diverged: the model's outputs are not finite; lower the learning rate")
+                raise InputError(_DIVERGED)
             yield probabilities
 
     def probabilities(self, samples: Tensor) -> Tensor:
@@ -229,7 +230,12 @@ class Core:
         confidences, indices = zip(*[part.max(1) for part in self._probabilities(samples, encoded)], strict=True)
         return torch.cat(confidences), torch.cat(indices)
 
+    def check_weights(self) -> None:
+        if self.method and not all(weight.isfinite().all() for weight in self.method.predictor.parameters()):
+            raise InputError(_DIVERGED)
+
     def export(self, path: Path) -> None:
+        self.check_weights()
         assert self.method is not None
         assert self.views is not None
         frozen = self.network.given if self.options.frozen else None

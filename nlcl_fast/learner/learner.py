@@ -20,8 +20,7 @@ from nlcl_fast.learner import storage
 from nlcl_fast.learner.audit import ON_ARRIVAL, Audit, judged
 from nlcl_fast.learner.core import EXAMPLES, Core
 from nlcl_fast.learner.feeding import batches_of, reading_order
-from nlcl_fast.learner.network import OWN_MODULE
-from nlcl_fast.learner.options import LearnerOptions, parse
+from nlcl_fast.learner.options import OWN_MODULE, LearnerOptions, parse
 from nlcl_fast.learner.scores import ScoreLog, read_scores
 from nlcl_fast.learner.snapshot import restore, snapshot
 from nlcl_fast.methods import find_method

@@ -12,19 +12,17 @@ from nlcl_fast.data.form import Batch, Form, form_of
 from nlcl_fast.data.styles import Style, style_of
 from nlcl_fast.engine import Engine
 from nlcl_fast.errors import InputError
-from nlcl_fast.learner.options import LearnerOptions
+from nlcl_fast.learner.options import OWN_MODULE, LearnerOptions
 from nlcl_fast.learner.own_module import check_trainable
 from nlcl_fast.methods import Method, Setup, find_method
 from nlcl_fast.methods.base import FIRST_SLOTS
 from nlcl_fast.methods.views import PictureViews, VectorViews, Views
-from nlcl_fast.models import MODELS, VECTOR_MODELS, build_model
+from nlcl_fast.models import VECTOR_MODELS, build_model
 from nlcl_fast.models.heads import OutputOrder, classifier
 from nlcl_fast.models.pretrained import PREFIX, load_backbone
 from nlcl_fast.models.seeding import seeded
 from nlcl_fast.models.vectors import linear
 
-OWN_MODULE = "own module"
-"""Stands for the model's name where the user gave a module."""
 _ENCODED_AT_ONCE = 16
 _WIDE = 128
 _MOST_STARTING_BYTES = 8 << 30
@@ -38,8 +36,8 @@ class Network:
         self._backbone = load_backbone(name, options.size, weights) if name.startswith(PREFIX) else None
         self.given = self._backbone.network if self._backbone else module
         """The module that we did not make, if there is one."""
-        if self.given is None and name and name not in MODELS:
-            raise InputError(f"unknown model {name!r}; choose from {', '.join(MODELS)}, or {PREFIX}NAME")
+        if self.given is None and name == OWN_MODULE:
+            raise InputError("give your own module itself, as model=")
         if self.given is None and (options.frozen or options.pretrained):
             raise InputError(f"only a {PREFIX} model or your own module can be frozen or pretrained")
         if isinstance(weights, Path) and not self._backbone:

@@ -17,9 +17,13 @@ from pydantic import (
 from nlcl_fast.errors import InputError
 from nlcl_fast.methods import find_method
 from nlcl_fast.methods.settings import Settings
+from nlcl_fast.models import MODELS
+from nlcl_fast.models.pretrained import PREFIX
 from nlcl_fast.ops.checks import MAX_SIDE
 
 MAX_MEMORY = 10_000_000
+OWN_MODULE = "own module"
+"""Stands for the model's name where the user gave a module."""
 
 Model = TypeVar("Model", bound=BaseModel)
 Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
@@ -73,5 +77,7 @@ class LearnerOptions(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
     @model_validator(mode="after")
     def _check_settings(self) -> Self:
         """As typed values, so that two sets of options compare by meaning."""
+        if self.model and self.model not in (*MODELS, OWN_MODULE) and not self.model.startswith(PREFIX):
+            raise ValueError(f"unknown model {self.model!r}; choose from {', '.join(MODELS)}, or {PREFIX}NAME")
         self.settings.update(self.method_settings.model_dump(exclude_unset=True))
         return self

@@ -15,8 +15,7 @@ from nlcl_fast.engine.state import copy_state, live_tensors
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner.arrivals import Names
 from nlcl_fast.learner.core import Core
-from nlcl_fast.learner.network import OWN_MODULE
-from nlcl_fast.learner.options import LearnerOptions, parse
+from nlcl_fast.learner.options import OWN_MODULE, LearnerOptions, parse
 from nlcl_fast.learner.scores import Mark
 
 

@@ -14,6 +14,7 @@ from nlcl_fast.learner.core import Core
 from nlcl_fast.learner.snapshot import restore
 from nlcl_fast.runs import privileges
 from nlcl_fast.runs.checkpoint import Checkpoint
+from nlcl_fast.runs.results import RESULT_FILE
 from nlcl_fast.runs.streams import digest, open_stream
 
 
@@ -35,12 +36,18 @@ class Audited(NamedTuple):
         arrived, items = scores.read_scores(run / scores.FILE_NAME, core.score_mark)
         if not items:
             raise InputError(f"the run in {run} has learned no samples yet")
-        if not rescore:
-            return cls(core, arrived, items, None, ON_ARRIVAL)
-        try:
-            return cls(core, arrived, items, _read_again(core, checkpoint, len(items)), "the final model")
-        except (InputError, OSError) as error:
-            return cls(core, arrived, items, None, f"{ON_ARRIVAL}. The data cannot be read again: {error}")
+        core.check_weights()
+        source, basis = None, ON_ARRIVAL
+        if rescore:
+            try:
+                source, basis = _read_again(core, checkpoint, len(items)), "the final model"
+            except (InputError, OSError) as error:
+                basis += f". The data cannot be read again: {error}"
+        if not (run / RESULT_FILE).exists():
+            basis += ". The run is unfinished, and these are the samples so far"
+        if "clean labels" in core.method_type.privileges:
+            basis += f". {core.options.method} was given true labels where they are known"
+        return cls(core, arrived, items, source, basis)
 
     def firsts(self) -> list[int]:
         """Where each sample first came."""

@@ -40,6 +40,8 @@ class Experiment:
         self.core = core = _learner(config, checkpoint)
         columns = config.columns._replace(features=core.form.columns if core.form else None)
         stream, self._truth, style = open_stream(config, columns, source)
+        truth = self._truth.labels
+        self._label_noise = None if truth is None else 100 * float((truth != stream.arrivals.labels).mean())
         self.stream = privileges.as_told(core, stream, self._truth)
         if core.form is None:
             core.style = style
@@ -144,6 +146,7 @@ class Experiment:
         )
         if core.method is None:
             raise InputError(f"no sample could be learned: {next(iter(cursor.skipped.values()))}")
+        core.check_weights()
         marks = examiner.mark(core) if examiner else None
         if marks and marks.faults and not self.config.skip_bad:
             raise InputError(f"{marks.faults[0]}; repair it or add --skip-bad, and test with --resume")
@@ -161,7 +164,7 @@ class Experiment:
             memory_purity=last.memory_purity,
             memory_balance=last.memory_balance,
             memory_by_class=metrics.memory_counts(core).tolist(),
-            label_noise=None if truth.labels is None else 100 * (truth.labels != self.stream.arrivals.labels).mean(),
+            label_noise=self._label_noise,
             classes=core.vocabulary.classes,
             samples_seen=core.learned,
             samples_stored=core.method.peak_stored,

@@ -1,6 +1,7 @@
 """Python files that register methods of a user's own."""
 
 import runpy
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,5 +16,6 @@ def load(paths: Iterable[Path]) -> None:
         if not path.is_file():
             raise InputError(f"there is no plug-in file {path}")
         if path not in loaded:
+            sys.path.append(str(path.parent))  # So that it can import its neighbours.
             runpy.run_path(str(path))
             loaded.append(path)

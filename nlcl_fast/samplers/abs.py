@@ -75,6 +75,14 @@ class ABSSampler(ScoringSampler):
         super().__init__(model, capacity, transform, as_it_is, **placement)
         self._share, self._tallies = share, {"arrivals": torch.zeros((), dtype=torch.int64)}
 
+    def refill(self, x: Tensor, y: Tensor, offered: int | None = None, **extras: Tensor) -> None:
+        share, self._share = self._share, 1  # These have been chosen already.
+        try:
+            super().refill(x, y, offered, **extras)
+        finally:
+            self._share = share
+        self._tallies["arrivals"].fill_(self._offered)
+
     def _admit(self, store: SlotStore, y: Tensor, columns: Columns) -> Tensor:
         generator = self._chance(store.device)
         reviewed = store.draw(min(len(y), store.capacity), generator)

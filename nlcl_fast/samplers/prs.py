@@ -67,6 +67,10 @@ class PRSSampler(Sampler):
         super().__init__(capacity, **placement)
         self._power, self._tallies = power, {"arrivals": torch.zeros(classes, dtype=torch.int64)}
 
+    def refill(self, x: Tensor, y: Tensor, offered: int | None = None, **extras: Tensor) -> None:
+        super().refill(x, y, offered, **extras)
+        self._tallies["arrivals"] *= max(round(self._offered / max(len(y), 1)), 1)
+
     def _admit(self, store: SlotStore, y: Tensor, columns: Columns) -> int:
         seen = self._tally("arrivals", store.device)
         labels = self._screen(y, len(seen), store.device)

@@ -4,6 +4,7 @@ import math
 import tomllib
 from collections.abc import Iterator, Mapping
 from itertools import product
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +47,9 @@ def _grid(table: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], Choice]]:
 
 
 def _located(options: dict[str, Any], folder: Path) -> dict[str, Any]:
-    paths = {name: folder / Path(str(options[name])).expanduser() for name in _PATHS if name in options}
-    if "data" in options and not is_named(data := str(options["data"])):
-        paths["data"] = folder / Path(data).expanduser()
+    names = *_PATHS, *["data"] * (not is_named(str(options.get("data"))))
+    # Unlike Path's, this leaves an unknown user's ~ as it is.
+    paths = {name: folder / expanduser(str(options[name])) for name in names if name in options}  # noqa: PTH111
     return options | {name: str(path.resolve()) for name, path in paths.items()}
 
 
@@ -56,10 +57,13 @@ def _runs(table: dict[str, Any], folder: Path) -> Iterator[tuple[dict[str, Any],
     settings = table.pop("settings", {})
     if not isinstance(settings, dict):
         raise InputError("set must be a table, as in [set]")
+    settings |= {"scale": table.pop("scale")} if "scale" in table else {}
+    if isinstance(ignored := table.get("ignore_column"), str):
+        table["ignore_column"] = [ignored]
     if unknown := [name for name in table if name not in RunConfig.model_fields]:
-        raise InputError(f"{unknown[0]!r} is not an option of nlcl train; a method's settings go under [set]")
+        raise InputError(f"{unknown[0]!r} is not an option of a run; a method's settings go under [set]")
     shared = _spelled({name: value for name, value in settings.items() if not isinstance(value, dict)}, {})
-    own = {name.lower(): _spelled(value, {}) for name, value in settings.items() if isinstance(value, dict)}
+    own = {name: _spelled(value, {}) for name, value in settings.items() if isinstance(value, dict)}
     methods = table.get("method", "sift")
     if strays := own.keys() - set(map(str, methods if isinstance(methods, list) else [methods])):
         raise InputError(f"there are settings for {min(strays)}, which is not among the methods")

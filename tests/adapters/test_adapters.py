@@ -88,3 +88,14 @@ def test_a_mammoth_buffer_that_scores():
     assert torch.equal(buffer.examples.argmax(1), buffer.labels)
     with pytest.raises(ValueError, match="needs model="):
         Buffer(3, sample_selection_strategy="ntd")
+
+
+@pytest.mark.parametrize("strategy", ["abs", "prs", "plausible", "rainbow", "greedy"])
+def test_assigning_the_fields_alone_loses_nothing(strategy):
+    original, loaded = (
+        make(12, sample_selection_strategy=strategy, model=nn.Linear(1, 4)) for make in (filled, Buffer)
+    )
+    for name, values in original.serialize().items():
+        setattr(loaded, name, values)
+    assert len(loaded) == len(original) >= 10
+    torch.testing.assert_close(loaded.get_all_data(), original.get_all_data())

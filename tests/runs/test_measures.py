@@ -7,6 +7,7 @@ import torch
 from nlcl_fast.errors import InputError
 from nlcl_fast.runs import metrics
 from nlcl_fast.runs.experiment import Experiment
+from tests.commands import nlcl
 from tests.learner.helpers import blobs
 
 
@@ -46,7 +47,8 @@ def test_measuring_and_recording_change_nothing(tmp_path, method, settings):
 def test_each_privilege_reaches_the_method_that_declares_it():
     clean, trusting, plain = experiment("multitask", settings={"epochs": 0}), experiment("crs+l2r"), experiment()
     assert np.array_equal(clean.stream.arrivals.labels, plain._truth.labels)
-    assert clean.run().privileges == ["clean labels"]
+    result = clean.run()
+    assert (result.privileges, result.label_noise) == (["clean labels"], pytest.approx(40, abs=1))
 
     samples, labels = trusting.core.trusted
     assert labels.bincount().tolist() == [10] * 10
@@ -81,3 +83,14 @@ def test_tensorboard_has_the_history(tmp_path):
     assert [(event.step, event.value) for event in logged] == [
         (p.arrived, pytest.approx(p.accuracy)) for p in result.history
     ]
+
+
+def test_a_diverged_run_without_a_test_set_is_no_success(tmp_path):
+    x, y, _ = blobs(200)
+    np.savez(tmp_path / "data.npz", x=x, y=y)
+    with pytest.raises(InputError, match="training diverged"):
+        Experiment.of({"data": str(tmp_path / "data.npz"), "method": "crs", "settings": {"lr": 1e9}}).run(
+            folder=tmp_path
+        )
+    for arguments in ["audit", tmp_path], ["export", tmp_path, tmp_path / "model.pt2"]:
+        assert "training diverged" in nlcl(*arguments).stderr

@@ -88,6 +88,7 @@ def test_a_larger_grid_runs_only_what_is_new(grid, tmp_path):
         ('method = ["crs", "magic"]', "unknown method 'magic'.*in the run with"),
         ('method = ["crs", "ntd"]\nset.epochs = 3', "unknown setting 'epochs'.*'method': 'crs'"),
         ("set.ntd.epochs = 3", "settings for ntd, which is not among"),
+        ("scale = 3", "scale 3"),
         ("seed = []", "list of seed is empty"),
         ("seed = 1\nseeds = [2]", "seed is given twice"),
         (f"seed = {list(range(200))}\nmemory = {list(range(1, 201))}", "40,000 runs, and the limit"),
