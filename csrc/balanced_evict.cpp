@@ -2,16 +2,11 @@
 // trims each class to it, and gives the slots that remain to the classes that would have been trimmed last.
 #include <tuple>
 
+#include "eviction.h"
 #include "kernels.h"
 
 namespace nlcl {
 namespace {
-
-// A sample, packed so that a greater one is evicted sooner: by higher score, then by lower index.
-using Entry = int64_t;
-
-Entry entry(float score, Index index) { return Entry{sort_key(score)} * (Entry{1} << 32) + (UINT32_MAX - index); }
-Index index_of(Entry packed) { return UINT32_MAX - (packed & UINT32_MAX); }
 
 // Gives labels, which may be any size, consecutive ids, and counts them.
 class ClassCounts {
@@ -107,7 +102,7 @@ void mark_kept(const Index* labels, const float* scores, Index count, Index capa
   auto& waiting = borderline.empty() ? unscored : borderline;
   const Index room = std::min<Index>(capacity - held_at(sizes, level), waiting.size());
   const auto order = [&](Entry packed) {
-    return std::tuple(ties_by_score ? packed >> 32 : 0, -labels[index_of(packed)], -index_of(packed));
+    return std::tuple(ties_by_score ? score_key(packed) : 0, -labels[index_of(packed)], -index_of(packed));
   };
   std::nth_element(waiting.begin(), waiting.begin() + room, waiting.end(),
                    [&](Entry a, Entry b) { return order(a) < order(b); });

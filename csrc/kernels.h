@@ -27,6 +27,8 @@ void contrast(Array anchors, OptionalArray labels, OptionalArray candidates, Opt
 void contrast_backward(Array anchors, OptionalArray labels, OptionalArray candidates, float temperature,
                        Array statistics, Array upstream, Array gradient, int threads);
 void masked_mse(Array logits, Array labels, Array seen, Array losses, int threads);
+void max_pool(Array features, Array pooled, int threads);
+void max_pool_backward(Array features, Array upstream, Array gradient, int threads);
 void mean_split(Array losses, Index lowest, Index highest, std::optional<float> threshold, Array clean,
                 Array clean_picks, Array noisy_picks, int threads);
 void queue_push(Array queue, Array queue_labels, Array pushed, Array features, Array labels, int threads);

@@ -1,6 +1,7 @@
 #include <string>
 
 #include "kernels.h"
+#include "ranking.h"
 
 namespace nlcl {
 namespace {
@@ -31,6 +32,8 @@ PYBIND11_MODULE(_native, module) {
   module.def("contrast", contrast);
   module.def("contrast_backward", contrast_backward);
   module.def("masked_mse", masked_mse);
+  module.def("max_pool", max_pool);
+  module.def("max_pool_backward", max_pool_backward);
   module.def("mean_split", mean_split);
   module.def("queue_push", queue_push);
   module.def("sift_loss", sift_loss);
@@ -39,6 +42,9 @@ PYBIND11_MODULE(_native, module) {
   module.def("soft_label_loss_backward", soft_label_loss_backward);
   module.def("tta_loss", tta_loss);
   module.def("update_prototypes", update_prototypes);
+  py::class_<Ranking>(module, "Ranking", py::module_local())
+      .def(py::init<Array, Array, bool, bool>())
+      .def("admit", &Ranking::admit);
 }
 
 }  // namespace nlcl

@@ -49,7 +49,7 @@ def test_settings_are_recorded_and_a_run_is_never_overwritten(tmp_path):
         ("--noise sym:40", "noise 'sym:40': write"),
         ("--noise 0.4", "as in sym:0.4"),
         ("--split blurry", "split 'blurry': write"),
-        ("--memory 0", "memory 0: Input should be greater than 0"),
+        ("--memory 0", "memory 0: it must be at least 1"),
         ("--memory 99999999999", "less than or equal to 10000000"),
         ("--tasks 11", "10 classes cannot fill 11 tasks"),
         ("--set epochs=3", "unknown setting 'epochs'; choose from batch"),

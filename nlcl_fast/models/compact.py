@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from nlcl_fast.models.layers import GlobalMean
+from nlcl_fast.models.layers import GlobalMean, MaxPool
 from nlcl_fast.models.resnet import Block
 
 _WIDTHS = (32, 64, 128)
@@ -20,7 +20,7 @@ def compact(shape: tuple[int, ...], classes: int) -> nn.Sequential:
     for width in _WIDTHS:
         layers.append(nn.Conv2d(channels, width, 3, padding=1, bias=False))
         if side >= _SMALLEST_POOLED_SIDE:
-            layers.append(nn.MaxPool2d(2))
+            layers.append(MaxPool())
             side //= 2
         layers += [nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
         channels = width

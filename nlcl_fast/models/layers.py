@@ -2,12 +2,19 @@
 
 from torch import Tensor, nn
 
+from nlcl_fast import ops
+
 
 def conv_norm(
     inputs: int, outputs: int, size: int = 3, stride: int = 1, *, relu: bool = True, eps: float = 1e-5
 ) -> nn.Sequential:
     layers = [nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, bias=False), nn.BatchNorm2d(outputs, eps)]
     return nn.Sequential(*layers, *[nn.ReLU(inplace=True)] * relu)
+
+
+class MaxPool(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        return ops.max_pool(features)
 
 
 class GlobalMean(nn.Module):

@@ -1,4 +1,4 @@
-"""Fused operations. Each has a PyTorch reference, a Triton kernel and a C++ kernel, chosen by `backend=`."""
+"""Fused operations. Each has a PyTorch reference and kernels in Triton or C++, chosen by `backend=`."""
 
 from nlcl_fast.ops.augment import augment, views
 from nlcl_fast.ops.augment.mixing import draw_cutmix, draw_mixup_share, mix_targets, mixup
@@ -10,6 +10,7 @@ from nlcl_fast.ops.backends import Backend, backend_status
 from nlcl_fast.ops.balanced_evict import balanced_admit, balanced_evict
 from nlcl_fast.ops.contrast import prototype_loss, queue_loss, supcon_loss
 from nlcl_fast.ops.masked_mse import masked_mse
+from nlcl_fast.ops.max_pool import max_pool
 from nlcl_fast.ops.mean_split import Split, mean_split
 from nlcl_fast.ops.queue_push import queue_push
 from nlcl_fast.ops.sift_loss import sift_loss
@@ -37,6 +38,7 @@ __all__ = [
     "draw_resized_crops",
     "five_crops",
     "masked_mse",
+    "max_pool",
     "mean_split",
     "mix_targets",
     "mixup",

@@ -54,7 +54,6 @@ def backend_status() -> dict[str, Status]:
     return {name: probe() for name, probe in _PROBES.items()}
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def resolve(backend: str, device_type: str, obstacle: str | None = None) -> str:
     """Name the backend that will run. `obstacle` says why these particular arguments suit no kernel."""
     if backend == "auto":
@@ -72,3 +71,7 @@ def resolve(backend: str, device_type: str, obstacle: str | None = None) -> str:
     if obstacle:
         raise ValueError(f"the {backend} backend cannot take {obstacle}")
     return backend
+
+
+# What `torch.compiler.assume_constant_result` does, without the second that it takes to import the compiler.
+resolve._dynamo_marked_constant = True  # type: ignore[attr-defined]

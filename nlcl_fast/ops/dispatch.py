@@ -12,7 +12,7 @@ from nlcl_fast.ops.backends import resolve
 from nlcl_fast.ops.tensors import tracing
 
 _LIBRARY = torch.library.Library("nlcl_fast", "DEF")
-_ANY_ROWS = 2**31 - 1
+_ANY_ROWS, NO_TRITON = 2**31 - 1, -1
 
 
 def _as_array(tensor: Tensor) -> Any:
@@ -73,7 +73,9 @@ def choose_backend(args: tuple[Any, ...], backend: str, triton_rows: int = _ANY_
                 obstacle = "float64"
             differentiable |= arg.requires_grad
     if (not on_cpu or backend == "triton") and first.shape[0] > triton_rows:
-        obstacle = f"more than {triton_rows} rows"
+        obstacle = (
+            "this op, which it leaves to PyTorch" if triton_rows == NO_TRITON else f"more than {triton_rows} rows"
+        )
     if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():  # type: ignore[attr-defined]
         obstacle = "tensors under torch.jit.trace or torch.func"
     return resolve(backend, "cpu" if on_cpu else device.type, obstacle), differentiable and torch.is_grad_enabled()
@@ -103,7 +105,7 @@ class Op:
         returns: The outputs, as a schema writes them.
         fused_backward: There are `<name>_backward` kernels too, which take the upstream gradient as a last argument
             and give the first argument's gradient. Every other gradient comes from the reference.
-        triton_rows: The longest first argument that the Triton kernel takes.
+        triton_rows: The longest first argument that the Triton kernel takes, or NO_TRITON.
     """
 
     def __init__(

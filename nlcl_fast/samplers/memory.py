@@ -1,17 +1,21 @@
 """The side of a sampler that is read: drawing a batch, counting, saving and restoring."""
 
 from collections.abc import Mapping
+from random import Random
 from typing import TypedDict
 
 import torch
 from torch import Tensor
 
+from nlcl_fast.ops import tensors
 from nlcl_fast.ops.checks import INTEGERS, check, check_count
 from nlcl_fast.samplers.peers import Peers
 from nlcl_fast.samplers.store import MAX_CAPACITY, Columns, SlotStore
 
 EXTRA = "extra."
 """Starts the name of each column that a user adds."""
+_SPARSE = 64
+"""Past this many slots for each one drawn, Python is quicker than a pass over them all."""
 _COUNTERS = "capacity", "offered", "seed", "draws", "updates"
 
 
@@ -52,7 +56,12 @@ class Memory:
         """The slots for `sample`. The filled ones are 0 to `len(self) - 1`, and each holds until the next update."""
         check_count("count", count)
         store, self._draws = self._filled_store(), self._draws + 1
-        slots = store.draw(self._available(count), self._generator(store.device, self._peers.rank, self._draws))
+        count, counters = self._available(count), (self._peers.rank, self._draws)
+        if tensors.on_host(store.labels) and _SPARSE * count < (held := self._available(MAX_CAPACITY)):
+            return torch.tensor(
+                Random(hash((self._seed, *counters))).sample(range(held), count), dtype=torch.int64, device="cpu"
+            )
+        slots = store.draw(count, self._generator(store.device, *counters))
         # If the memory holds fewer than the host thinks, repeat a filled slot.
         return slots if self._masked is None else torch.where(store.labels[slots] < 0, slots[:1], slots)
 

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from nlcl_fast import ops
 from nlcl_fast.ops.balanced_evict import Ties
+from nlcl_fast.ops.balanced_evict.gate import Gate
 
 EMPTY = ops.PADDING
 """The label of an empty slot."""
@@ -29,6 +30,7 @@ class SlotStore:
         self._labels = torch.full((self._rows,), EMPTY, device=device)
         self._scores = torch.zeros(self._rows, dtype=torch.float32, device=device)
         self.columns: Columns = {}
+        self._gate = Gate()
 
     @property
     def labels(self) -> Tensor:
@@ -101,13 +103,10 @@ class SlotStore:
 
         Arrivals that are not `wanted` are turned away. Without `balanced`, all samples compete as one class.
         """
-        groups = torch.cat([self.labels, labels if wanted is None else labels.where(wanted, EMPTY)])
-        if not balanced:
-            groups.clamp_(max=0)
-        rows = ops.balanced_admit(groups, torch.cat([self.scores, scores]), self.capacity, ties=ties)
-        rows = rows.clamp_(max=self._rows - 1)
-        self.write(rows, labels, columns)
-        self.set_scores(rows, scores)
+        arrivals = labels if wanted is None else labels.where(wanted, EMPTY), scores
+        with self._gate.admitting((self.labels, self.scores), arrivals, balanced, ties) as rows:
+            self.write(rows.clamp_(max=self._rows - 1), labels, columns)
+            self.set_scores(rows, scores)
         return rows
 
     def contest(

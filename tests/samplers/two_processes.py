@@ -1,5 +1,7 @@
 """Run under torchrun. Each process compares the shared memory with one that it fills alone from the whole stream."""
 
+import os
+
 import pytest
 import torch
 from torch import distributed as dist
@@ -41,5 +43,6 @@ with pytest.raises(ValueError, match="different kinds of batch"):
     nlcl_fast.ReservoirSampler().update(torch.ones(2, 3 + rank), torch.tensor([0, 1]))
 with pytest.raises(ValueError, match="found -1"):
     nlcl_fast.ReservoirSampler().update(torch.ones(1, 3), torch.tensor([-rank]))
-print("agreed")
-dist.destroy_process_group()
+print("agreed", flush=True)
+dist.barrier()
+os._exit(0)  # Gloo's threads now and then abort an interpreter that is shutting down.

@@ -1,0 +1,28 @@
+import torch
+from torch import Tensor
+
+from nlcl_fast.ops.backends import Backend
+from nlcl_fast.ops.checks import FLOATS, check
+from nlcl_fast.ops.dispatch import NO_TRITON, Op
+from nlcl_fast.ops.max_pool import reference
+
+
+def _allocate(features: Tensor) -> Tensor:
+    pictures, height, width, channels = features.shape
+    return features.new_empty(pictures, height // 2, width // 2, channels)
+
+
+_op = Op(__name__, reference.max_pool, "Tensor features", _allocate, fused_backward=True, triton_rows=NO_TRITON)
+
+
+def max_pool(features: Tensor, *, backend: Backend = "auto") -> Tensor:
+    """The greatest of each 2 × 2 window of `[pictures, channels, height, width]`. The kernel stores no indices."""
+    check("features", features, FLOATS, "pictures", "channels", "height", "width")
+    if features.shape[2] < 2 or features.shape[3] < 2:
+        raise ValueError(f"features must be at least 2 × 2, not {features.shape[2]} × {features.shape[3]}")
+    # An exported network must run without this library, and another layout would have to be copied.
+    if backend == "auto" and (
+        torch.compiler.is_compiling() or not features.is_contiguous(memory_format=torch.channels_last)
+    ):
+        backend = "reference"
+    return _op(features.permute(0, 2, 3, 1), backend=backend).permute(0, 3, 1, 2)
