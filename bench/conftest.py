@@ -1,54 +1,45 @@
-"""`pytest bench` times each case beside its rivals, on the GPU if there is one, and prints how they compare."""
-
-from collections import defaultdict
+"""`pytest bench` times each case beside its rivals, on the GPU if there is one. `--record` keeps the results."""
 
 import pytest
 import torch
 
-OURS = "auto"
-_medians, _notes = defaultdict(dict), []
+from bench import record
+from bench.timing import measure
+from nlcl_fast.engine.allocator import keep_freed_memory
+
+_cases, _notes = {}, {}
 
 
-@pytest.fixture
+def pytest_addoption(parser):
+    parser.addoption("--record", action="store_true", help="Write the results to bench/records and the docs.")
+
+
+@pytest.fixture(autouse=True)
 def device():
+    keep_freed_memory()  # For rivals too. Otherwise large cases measure page faults.
     torch.manual_seed(0)
+    torch.compiler.reset()
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 @pytest.fixture
-def timed(benchmark, device):
-    """`timed(case, contender, call)` records the wall time of `call`, until the device has finished."""
+def race(request):
+    """`race(case, ours, rivals)` times calls that take no arguments. The module's SECTION names its table."""
 
-    def run(case, contender, call, slow=False):
-        def finished():
-            call()
-            if device.type == "cuda":
-                torch.cuda.synchronize()
-
-        benchmark.group = case
-        if slow:
-            benchmark.pedantic(finished, rounds=3)
-        else:
-            for _ in range(5):
-                finished()
-            benchmark(finished)
-        if benchmark.stats:
-            _medians[case][contender] = benchmark.stats["median"]
+    def run(case, ours, rivals=None, with_memory=True):
+        times = measure({record.OURS: ours, **(rivals or {})}, with_memory)
+        _cases.setdefault(request.module.SECTION, {})[case] = times
 
     return run
 
 
 @pytest.fixture
-def note():
-    """`note(text)` prints a line at the end, for a comparison of whole runs."""
-    return _notes.append
+def note(request):
+    """`note(text)` keeps a line about whole runs."""
+    return _notes.setdefault(request.node.name, []).append
 
 
-def pytest_terminal_summary(terminalreporter):
-    terminalreporter.section("medians, and how many times longer each rival takes")
-    for case, medians in sorted(_medians.items()):
-        if ours := medians.get(OURS):
-            rivals = "; ".join(f"{name} {time / ours:.1f}×" for name, time in medians.items() if name != OURS)
-            terminalreporter.line(f"| {case} | {ours * 1e6:,.0f} µs | {rivals} |")
-    for line in _notes:
-        terminalreporter.line(line)
+def pytest_terminal_summary(terminalreporter, config):
+    terminalreporter.line(record.as_markdown(_cases, _notes))
+    if config.getoption("record"):
+        record.update(_cases, _notes)

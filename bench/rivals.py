@@ -1,10 +1,26 @@
 """The same jobs, as one would write them without this library."""
 
+import random
 from collections import Counter, defaultdict
+from functools import partial
 
 import torch
 from torch.nn.functional import cross_entropy, normalize
 from torchvision.transforms import v2
+
+
+def with_gradient(function, first, *rest, upstream=None):
+    """A call without arguments, which goes backward too if `first` asks for a gradient."""
+    if not first.requires_grad:
+        return partial(function, first, *rest)
+    return lambda: torch.autograd.grad(function(first, *rest), first, upstream)
+
+
+def against_reference(op, *arguments, compiled=True):
+    """An op, and as its rivals the reference, eager and compiled."""
+    plain = partial(op, backend="reference")
+    forms = {"eager": plain} | ({"`torch.compile`": torch.compile(plain, dynamic=False)} if compiled else {})
+    return with_gradient(op, *arguments), {name: with_gradient(form, *arguments) for name, form in forms.items()}
 
 
 def evict_per_sample(labels, scores, capacity):
@@ -63,6 +79,10 @@ def jitter():
     )
 
 
+def weak_view(side):
+    return v2.Compose([v2.RandomCrop(side, padding=4), v2.RandomHorizontalFlip(), *_TO_INPUT])
+
+
 def strong_view(side):
     policy = v2.AutoAugment(v2.AutoAugmentPolicy.CIFAR10)
     return v2.Compose([v2.RandomCrop(side, padding=4), v2.RandomHorizontalFlip(), policy, *_TO_INPUT])
@@ -95,3 +115,21 @@ class ListMemory:
         _, labels, scores = zip(*self.records, strict=True)
         keep = evict_grouping_once(torch.tensor(labels), torch.tensor(scores), self.capacity).tolist()
         self.records = [record for record, kept in zip(self.records, keep, strict=True) if kept]
+
+
+class SlotLoop:
+    """A reservoir in preallocated tensors, which takes one sample at a time."""
+
+    def __init__(self, capacity):
+        self.capacity, self.seen, self.columns = capacity, 0, None
+
+    def add_data(self, *batch):
+        self.columns = self.columns or [values.new_zeros(self.capacity, *values.shape[1:]) for values in batch]
+        for row in range(len(batch[0])):
+            slot, self.seen = self.seen if self.seen < self.capacity else random.randint(0, self.seen), self.seen + 1
+            for column, values in zip(self.columns, batch, strict=True) if slot < self.capacity else ():
+                column[slot] = values[row]
+
+    def get_data(self, size):
+        slots = torch.tensor(random.sample(range(min(self.seen, self.capacity)), size))
+        return [column[slots] for column in self.columns]

@@ -22,13 +22,13 @@ def write_pictures(folder, count):
 
 
 @pytest.mark.parametrize(("write", "count"), [(write_vectors, 100_000), (write_pictures, 5000)])
-def test_ten_times_longer(tmp_path, capsys, write, count):
+def test_ten_times_longer(tmp_path, note, write, count):
     for size in count, 10 * count:
         run = tmp_path / f"run-{size}"
         command = [sys.executable, "-m", "nlcl_fast", "train", *write(tmp_path, size), "--out", run]
         subprocess.run(command, check=True, capture_output=True)
         result = json.loads((run / "result.json").read_text())
         assert result["samples_seen"] == size
-        with capsys.disabled():
-            kind = write.__name__.removeprefix("write_")
-            print(f"\n| {size:,} {kind} | {result['train_seconds']:.1f} s | {result['peak_memory_mib']:,.0f} MiB |")
+        kind = write.__name__.removeprefix("write_")
+        cost = f"{result['train_seconds']:.1f} s of training, {result['peak_memory_mib']:,.0f} MiB"
+        note(f"`nlcl train` on {size:,} {kind}: {cost}")

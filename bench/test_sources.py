@@ -1,8 +1,9 @@
-"""Reading 1,024 JPEG photographs into batches of 224 × 224, on all cores."""
+"""Reading a source to its end, on all cores."""
 
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -12,11 +13,13 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from nlcl_fast import ops
+from nlcl_fast.data.columns import Columns
 from nlcl_fast.data.folders import read_class_folders
 from nlcl_fast.data.form import Form
+from nlcl_fast.data.sources import open_dataset
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-COUNT = 1024
+SECTION, COUNT = "Sources", 512
 
 
 @pytest.fixture(scope="module", params=[(224, 224), (500, 375), (1024, 768)], ids=str)
@@ -44,15 +47,33 @@ def image_folder(folder, normalised):
         pass
 
 
-CONTENDERS = {
-    # A learner keeps bytes, and normalises them in the launch that augments them.
-    "auto": partial(ours, normalised=False),
-    "ours, then normalised": partial(ours, normalised=True),
-    "ImageFolder": partial(image_folder, normalised=True),
-    "ImageFolder to bytes": partial(image_folder, normalised=False),
-}
+@pytest.mark.parametrize("normalised", [True, False])
+def test_jpegs(race, folder, normalised):
+    """A learner keeps bytes, and normalises them in the launch that augments them."""
+    case = f"{COUNT} JPEGs of {folder.name} to 224², {'normalised' if normalised else 'as bytes'}"
+    rival = {"`ImageFolder`": partial(image_folder, folder, normalised)}
+    race(case, partial(ours, folder, normalised), rival, with_memory=False)
 
 
-@pytest.mark.parametrize("contender", CONTENDERS)
-def test_jpegs(timed, folder, contender):
-    timed(f"{COUNT:,} JPEGs of {folder.name}", contender, lambda: CONTENDERS[contender](folder), slow=True)
+@pytest.mark.parametrize("suffix", ["npz", "csv", "jsonl"])
+def test_vectors(race, tmp_path, suffix):
+    rng, path = np.random.default_rng(0), tmp_path / f"data.{suffix}"
+    x, y = rng.standard_normal((30_001, 64), np.float32), rng.integers(10, size=30_001)
+    table = pd.DataFrame(x).add_prefix("x").assign(label=y)
+    write, name, read = {
+        "npz": (partial(np.savez, x=x, y=y), "NumPy", lambda: dict(np.load(path))),
+        "csv": (partial(table.to_csv, index=False), "pandas", partial(pd.read_csv, path)),
+        "jsonl": (
+            partial(table.to_json, orient="records", lines=True),
+            "pandas",
+            partial(pd.read_json, path, lines=True),
+        ),
+    }[suffix]
+    write(path)
+
+    def stream():
+        part = open_dataset(path, Columns()).train
+        for _ in part.samples.read_ahead(part.rows, Form(shape=(64,), dtype="float32")):
+            pass
+
+    race(f"30,001 vectors of 64 in `.{suffix}`", stream, {f"{name}, all at once": read}, with_memory=False)

@@ -6,11 +6,11 @@ namespace {
 
 constexpr float kEpsilon = 1e-8f;
 
-// With probabilities p and noise matrix B, the loss is log(all) - log(given * prior[label]), plus flattening.
+// With probabilities p and noise matrix B, the loss is log(all) - log(given), plus flattening.
 struct Chances {
   Index label;
   float given;  // (B p)[label]
-  float all;    // prior . (B p)
+  float all;    // prior . p
 };
 
 class Problem {
@@ -23,13 +23,9 @@ class Problem {
         left(diagonal + classes),
         right(left + classes),
         base(right + classes),
-        pull(classes),
         even(classes),
         logits_(logits, {rows, classes}),
         labels_(indices(labels, rows, classes)) {
-    const float prior_left = sum(classes, [&](Index k) { return prior[k] * left[k]; });
-    const float prior_base = sum(classes, [&](Index k) { return prior[k] * (base[k] + kEpsilon); });
-    for (Index k = 0; k < classes; ++k) pull[k] = prior[k] * diagonal[k] + prior_left * right[k] + prior_base;
     const float present = sum(classes, [&](Index k) { return float(prior[k] > 0); });
     for (Index k = 0; k < classes; ++k) even[k] = float(prior[k] > 0) / present;
   }
@@ -43,15 +39,14 @@ class Problem {
         const float* exps = softmax.exps;
         const float shared = sum(classes, [&](Index k) { return exps[k] * right[k]; });
         const float given = (diagonal[label] * exps[label] + left[label] * shared) / softmax.total + base[label];
-        const float all = sum(classes, [&](Index k) { return exps[k] * pull[k]; }) / softmax.total;
-        visit(row, softmax, Chances{label, given + kEpsilon, all});
+        const float all = sum(classes, [&](Index k) { return exps[k] * prior[k]; }) / softmax.total;
+        visit(row, softmax, Chances{label, given + kEpsilon, all + kEpsilon});
       });
     });
   }
 
   const Index rows, classes;
   const float *prior, *diagonal, *left, *right, *base;
-  std::vector<float> pull;  // prior . B, by true class
   std::vector<float> even;  // Uniform over the classes, and zero for spare outputs.
 
  private:
@@ -67,7 +62,7 @@ void sift_loss(Array logits, Array labels, Array prior, Array noise, float flatt
   float* losses = output<float>(losses_array, {problem.rows});
 
   problem.for_each_row(threads, [&](Index row, SoftmaxRow softmax, Chances chances) {
-    losses[row] = std::log(chances.all / (chances.given * problem.prior[chances.label]));
+    losses[row] = std::log(chances.all / chances.given);
     if (flatten == 0) return;
     const float mean_logit = sum(classes, [&](Index k) {
       const float share = problem.even[k], term = share * softmax.shifted[k];
@@ -87,12 +82,12 @@ void sift_loss_backward(Array logits, Array labels, Array prior, Array noise, fl
   problem.for_each_row(threads, [&](Index row, SoftmaxRow softmax, Chances chances) {
     const Index label = chances.label;
     const float weight = upstream[row] / softmax.total, uniform = upstream[row] * flatten;
-    const float per_pull = 1 / chances.all, per_right = problem.left[label] / chances.given;
-    const float constant = flatten - (problem.base[label] + kEpsilon) / chances.given;
+    const float per_prior = 1 / chances.all, per_right = problem.left[label] / chances.given;
+    const float constant = flatten + kEpsilon * per_prior - (problem.base[label] + kEpsilon) / chances.given;
     const float *exps = softmax.exps, own = weight * exps[label] * problem.diagonal[label] / chances.given;
     gradient.write(row * classes, classes, softmax.exps, [&](float* values) {
       for (Index k = 0; k < classes; ++k)
-        values[k] = weight * exps[k] * (per_pull * problem.pull[k] - per_right * problem.right[k] + constant) -
+        values[k] = weight * exps[k] * (per_prior * problem.prior[k] - per_right * problem.right[k] + constant) -
                     uniform * problem.even[k];
       values[label] -= own;
     });

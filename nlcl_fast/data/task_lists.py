@@ -93,14 +93,15 @@ def _test_set(source: Dataset | Path, prefix: Path, train: list[Record]) -> Part
     return test._replace(labels=labels, classes=classes, truth=None).take(np.flatnonzero(labels >= 0))
 
 
-def read_task_lists(source: Dataset | Path, prefix: Path, seed: int) -> tuple[Stream, Truth]:
-    """Each task is shuffled, since some published lists are stored sorted."""
+def read_task_lists(source: Dataset | Path, prefix: Path, seed: int, shuffle: bool = True) -> tuple[Stream, Truth]:
+    """Some published lists are stored sorted, so by default each task is shuffled."""
     lists = {path: _read(path) for path in _find(prefix)}
     if not lists:
         raise InputError(
             f"there is no task list {prefix}_task0.json; give the path up to but not including _task0.json"
         )
     rng, sizes = np.random.default_rng(seed), [len(records) for records in lists.values()]
-    tasks = [start + rng.permutation(size) for start, size in zip(accumulate([0, *sizes]), sizes, strict=False)]
+    order = rng.permutation if shuffle else np.arange
+    tasks = [start + order(size) for start, size in zip(accumulate([0, *sizes]), sizes, strict=False)]
     part = _listed(source, "train", lists)
     return stream_of(part, tasks, _test_set(source, prefix, list(chain(*lists.values()))))

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 4
+_BLOCK = 64
+"""A linear layer is orthogonalised this many outputs at a time. Whole, that would be most of an MLP's step."""
 
 
 def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
@@ -28,10 +30,13 @@ def _as_matrix(weight: Tensor) -> Tensor:
 
 
 class Muon:
-    """Weights of one shape are updated together. Unlike `torch.optim.Muon`, it takes convolutions."""
+    """Weights of one shape are updated together. Unlike `torch.optim.Muon`, it takes convolutions.
+
+    `lr` is read at each step, so that one graph serves a whole schedule.
+    """
 
     def __init__(
-        self, weights: list[nn.Parameter], lr: float, weight_decay: float, dtype: torch.dtype, momentum: float = 0.95
+        self, weights: list[nn.Parameter], lr: Tensor, weight_decay: float, dtype: torch.dtype, momentum: float = 0.95
     ) -> None:
         self._weights, self._lr, self._weight_decay, self._dtype = weights, lr, weight_decay, dtype
         self._momentum = momentum
@@ -44,14 +49,18 @@ class Muon:
 
     @torch.no_grad()
     def step(self) -> None:
+        kept = 1 - self._lr * self._weight_decay
         for weights, average in self._groups:
             # A layer that this step did not reach has no gradient.
             gradients = torch.stack([_as_matrix(torch.zeros_like(w) if w.grad is None else w.grad) for w in weights])
             average.lerp_(gradients, 1 - self._momentum)
-            updates = orthogonalise(gradients.lerp_(average, self._momentum), self._dtype)
+            blocks = gradients.lerp_(average, self._momentum)
+            if weights[0].dim() == 2 and blocks.shape[1] % _BLOCK == 0 and blocks.shape[2] >= _BLOCK:
+                blocks = blocks.view(-1, _BLOCK, blocks.shape[2])
+            blocks.copy_(orthogonalise(blocks, self._dtype)).mul_(self._lr)
             matrices = [_as_matrix(weight) for weight in weights]
-            torch._foreach_mul_(matrices, 1 - self._lr * self._weight_decay)
-            torch._foreach_add_(matrices, gradients.copy_(updates).unbind(), alpha=-self._lr)
+            torch._foreach_mul_(matrices, kept)
+            torch._foreach_sub_(matrices, gradients.unbind())
 
     def state_dict(self) -> dict[int, Tensor]:
         return {group: average for group, (_, average) in enumerate(self._groups)}

@@ -46,6 +46,17 @@ class Embedded(nn.Module):
         return logits, self.projection(features[-1])
 
 
+class BothWays(nn.Module):
+    """The mean of a model's logits for each picture and for its mirror image."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model, self.training = model, model.training
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return self.model(torch.cat([pictures, pictures.flip(3)])).float().unflatten(0, (2, -1)).mean(0)
+
+
 class OutputOrder(nn.Module):
     """Puts a module's outputs in the order in which their classes came.
 

@@ -14,7 +14,7 @@ from nlcl_fast.ops.max_pool import max_pool
 from nlcl_fast.ops.mean_split import Split, mean_split
 from nlcl_fast.ops.queue_push import queue_push
 from nlcl_fast.ops.sift_loss import sift_loss
-from nlcl_fast.ops.sift_loss.noise import noise_matrix, noise_rows
+from nlcl_fast.ops.sift_loss.noise import noise_matrix, noise_rows, true_shares
 from nlcl_fast.ops.soft_label_loss import soft_label_loss
 from nlcl_fast.ops.tensors import PADDING
 from nlcl_fast.ops.tta_loss import tta_loss
@@ -51,6 +51,7 @@ __all__ = [
     "soft_label_loss",
     "still_plans",
     "supcon_loss",
+    "true_shares",
     "tta_loss",
     "update_prototypes",
     "views",

@@ -97,7 +97,7 @@ class RunConfig(LearnerOptions, frozen=True, extra="forbid"):
             raise ValueError(
                 "task lists fix the stream, so --noise, --split, --tasks, --holdout and --passes do not apply"
             )
-        if self.shuffle is False and (cuts or self.task_lists):
+        if self.shuffle is False and cuts:
             raise ValueError("each task is shuffled, so --no-shuffle does not apply")
         if self.holdout and self.test:
             raise ValueError("give either --test or --holdout")

@@ -49,7 +49,7 @@ def open_stream(
     source = source or open_source(config, columns)
     style = source.traits.style if isinstance(source, Dataset) else None
     if config.task_lists:
-        stream, truth = read_task_lists(source, config.task_lists, config.seed)
+        stream, truth = read_task_lists(source, config.task_lists, config.seed, config.shuffle is not False)
     else:
         assert isinstance(source, Dataset)
         stream, truth = make_stream(source, config)

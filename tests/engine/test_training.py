@@ -34,7 +34,7 @@ def test_muon_follows_its_formula_in_any_memory_format():
     weights = [nn.Parameter(torch.randn(4, 3, 3, 3).to(memory_format=torch.channels_last)) for _ in range(2)]
     weights += [nn.Parameter(torch.randn(5, 6)), nn.Parameter(torch.randn(4, 3, 1, 1))]
     expected, averages = [w.detach().clone() for w in weights], [0] * len(weights)
-    muon = Muon(weights, lr=0.1, weight_decay=0.5, dtype=torch.float32)
+    muon = Muon(weights, lr=torch.tensor(0.1), weight_decay=0.5, dtype=torch.float32)
     for _ in range(3):
         for i, weight in enumerate(weights):
             weight.grad = torch.randn_like(weight)
@@ -43,6 +43,14 @@ def test_muon_follows_its_formula_in_any_memory_format():
             expected[i] = 0.95 * expected[i] - 0.1 * update.view(weight.shape)
         muon.step()
     torch.testing.assert_close([w.detach() for w in weights], expected, atol=1e-4, rtol=0)
+
+
+def test_muon_orthogonalises_a_large_linear_layer_in_blocks():
+    weight = nn.Parameter(torch.zeros(128, 70))
+    weight.grad = torch.randn(128, 70)
+    Muon([weight], torch.tensor(1.0), 0, torch.float32).step()
+    expected = torch.cat([by_singular_values(block) for block in weight.grad.chunk(2)])
+    torch.testing.assert_close(-weight.detach(), expected, atol=1e-3, rtol=0)
 
 
 def test_muon_takes_the_hidden_weights_only():

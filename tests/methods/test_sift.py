@@ -1,9 +1,9 @@
 import pytest
 import torch
-from torch.nn.functional import cross_entropy
 
-from nlcl_fast import ops
+from nlcl_fast import Learner, ops
 from nlcl_fast.engine import Engine
+from nlcl_fast.methods.sift.labels import LabelModel
 from tests.methods.helpers import feed, make_method
 
 
@@ -17,13 +17,76 @@ def offer(method, brightness, label=0):
     method.observe(torch.full((1, 3, 8, 8), brightness, dtype=torch.uint8), torch.tensor([label]))
 
 
-def test_the_prior_follows_the_labels():
-    method = make_method("sift", model="mlp", classes=10)
-    feed(method, 2, labels=torch.tensor([0] * 6 + [1] * 2))
-    kept = 0.97**2
-    assert method.labels.prior.tolist() == pytest.approx(
-        [0.1 * kept + share * (1 - kept) for share in [0.75, 0.25] + [0] * 8]
-    )
+def arrive(labels, shares, steps, agreeing=()):
+    """Offers random labels. The teacher recognises the samples of the `agreeing` ones, and no others."""
+    for _ in range(steps):
+        y = torch.multinomial(torch.tensor(shares), 16, replacement=True)
+        right = torch.isin(y, torch.tensor(agreeing, dtype=torch.int64))
+        labels.observe(y)
+        noise = labels.floored_noise(y, torch.eye(10)[y.where(right, torch.randint(2, (16,)))])
+    return ops.noise_rows(noise, torch.arange(10)).diagonal()
+
+
+@pytest.fixture
+def labels():
+    return LabelModel(10, 10, None, torch.device("cpu"))
+
+
+TWO_PRESENT = [0.32] * 2 + [0.045] * 8
+
+
+def test_shares_are_a_plain_mean_while_the_stream_is_steady(labels):
+    for y in [0, 0, 0, 1], [0, 1, 0, 1]:
+        labels.observe(torch.tensor(y))
+    assert labels.given.shares.tolist() == pytest.approx([5 / 8, 3 / 8] + [0] * 8)
+    arrive(labels, [0.6, 0.4] + [0] * 8, 300)
+    assert labels.given.steady_steps == 302
+
+
+def test_a_change_is_noticed_within_a_few_steps(labels):
+    arrive(labels, TWO_PRESENT, 200)
+    arrive(labels, TWO_PRESENT[::-1], 8)
+    assert labels.given.steady_steps < 8
+    assert labels.given.shares[:2].sum() < 0.2
+
+
+def test_a_label_at_the_background_rate_is_doubted(labels):
+    trust = arrive(labels, TWO_PRESENT, 200, agreeing=[0, 1])
+    assert trust[:2].min() > 0.9
+    assert trust[2:].median() < 0.01
+
+
+def test_rare_labels_that_the_teacher_agrees_with_are_not_doubted(labels):
+    assert arrive(labels, TWO_PRESENT, 200, agreeing=range(10)).tolist() == pytest.approx([0.6] * 10)
+
+
+def test_a_few_classes_that_go_quiet_are_doubted(labels):
+    arrive(labels, [0.1] * 10, 200, agreeing=range(10))
+    trust = arrive(labels, [0.124] * 7 + [0.044] * 3, 300, agreeing=range(7))
+    assert trust[:7].min() > 0.5
+    assert trust[7:].max() < 0.01
+
+
+def test_no_label_is_doubted_where_all_are_about_as_common(labels):
+    assert arrive(labels, [0.1] * 10, 200, agreeing=range(10)).min() > 0.5
+
+
+def test_a_burst_does_not_take_a_whole_class():
+    method = with_teacher(make_method("sift", model="linear", classes=2, capacity=40, batch=4), [[1.0, 0]])
+    for _ in range(100):
+        method.observe(torch.zeros(4, 3, 8, 8, dtype=torch.uint8), torch.zeros(4, dtype=torch.int64))
+    assert 0.3 < (method.positions[:40] < 320).float().mean() < 0.9
+
+
+@pytest.mark.parametrize("cut_by_truth", [False, True])
+def test_the_newest_classes_of_a_short_stream_are_learned(cut_by_truth):
+    truth = torch.randint(6, (1500,))
+    x = (torch.rand(6, 1, 8, 8).round()[truth] * 150 + 100 * torch.rand(1500, 1, 8, 8)).byte()
+    given = torch.where(torch.rand(1500) < 0.3, torch.randint(6, (1500,)), truth)
+    order = ((truth if cut_by_truth else given) // 2).argsort(stable=True)
+    learner = Learner(model="mlp", memory=120, device="cpu")
+    learner.observe(x[order], given[order])
+    assert (learner.predict(x) == truth.numpy())[truth >= 4].mean() > 0.9
 
 
 def test_purity_by_hand():
@@ -39,35 +102,21 @@ def test_among_clean_samples_the_recent_one_stays():
     method = with_teacher(
         make_method("sift", model="mlp", classes=2, capacity=1, noise_floor=False), [[1.0, 0], [0.9, 0.1]]
     )
+    method.offered = 1  # Position 0 never ages.
     offer(method, 0)
     offer(method, 1)
-    assert method.positions[0] == 1
+    assert method.positions[0] == 2
 
 
 def test_however_old_a_right_label_outlasts_a_new_wrong_one():
     method = with_teacher(
         make_method("sift", model="mlp", classes=2, capacity=1, noise_floor=False), [[1.0, 0], [0.2, 0.8]]
     )
+    method.offered = 1
     offer(method, 0)
     method.offered += 10**9
     offer(method, 1)
-    assert method.positions[0] == 0
-
-
-def test_a_label_at_the_background_rate_is_doubted():
-    method = make_method("sift", model="mlp", classes=10)
-    method.labels.prior.copy_(torch.tensor([0.32] * 2 + [0.045] * 8))
-    current, background = ops.noise_rows(method.labels.floored_noise(), torch.tensor([0, 5]))
-    assert current[0] > 0.9
-    assert background[5] < 0.05
-
-
-def test_no_label_is_doubted_where_all_are_about_as_common():
-    labels = make_method("sift", model="mlp", classes=10).labels
-    labels.prior.copy_(torch.linspace(0.09, 0.11, 10))
-    torch.testing.assert_close(
-        *[ops.noise_rows(n, torch.arange(10)) for n in (labels.floored_noise(), labels.plain_noise)]
-    )
+    assert method.positions[0] == 1
 
 
 def test_the_loss_is_the_recipe(monkeypatch):
@@ -78,9 +127,6 @@ def test_the_loss_is_the_recipe(monkeypatch):
     feed(method, 2, size=3, labels=y)
 
     logits, noise = seen["logits"], torch.full((5, 5), 0.1).fill_diagonal_(0.6)
-    prior = 0.8 * method.labels.prior + 0.2 * torch.eye(5)[2]
-    given = (logits.softmax(1) @ noise.T + 1e-8).log() + (prior + 1e-4).log()
-    losses = cross_entropy(given, y.repeat(4), reduction="none")
-    torch.testing.assert_close(
-        seen["loss"], losses[:6].mean() + 2 * losses[6:].mean() - 0.2 * logits.log_softmax(1).mean()
-    )
+    truth, prior = logits.softmax(1), 0.65 * noise[2] + 0.35 / 5
+    losses = (truth @ prior / (truth @ noise[2])).log()
+    torch.testing.assert_close(seen["loss"], losses[:6].mean() + 1.5 * losses[6:].mean() - 0.2 * truth.log().mean())

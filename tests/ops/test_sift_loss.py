@@ -22,21 +22,23 @@ def arguments(rows, classes, dtype=torch.float32):
 
 
 def test_by_hand(target):
-    # Truth (3/4, 1/4) gives labels (0.65, 0.35) at a trust of 0.8, and (0.13, 0.28) under the prior.
+    # Truth (3/4, 1/4) gives labels (0.65, 0.35) at a trust of 0.8, and weighs 0.35 under the prior.
     logits, prior, noise = (
         torch.tensor([[3.0, 1]]).log(),
         torch.tensor([0.2, 0.8]),
         ops.noise_matrix(0.8, torch.ones(2)),
     )
     loss = target(ops.sift_loss, logits, torch.tensor([0]), prior, noise, flatten=0.2)
-    assert loss.item() == pytest.approx(math.log(0.41 / 0.13) + 0.2 * (math.log(4 / 3) + math.log(4)) / 2, rel=1e-5)
+    assert loss.item() == pytest.approx(math.log(0.35 / 0.65) + 0.2 * (math.log(4 / 3) + math.log(4)) / 2, rel=1e-5)
 
 
 def test_the_reference_is_the_dense_formula():
     (logits, labels), prior, presence = logits_and_labels(9, 7), torch.rand(7) + 0.01, torch.rand(7) + 0.01
     noise, dense = ops.noise_matrix(0.6, presence, 0.3), dense_noise(0.6, presence, 0.3)
-    expected = cross_entropy((logits.softmax(1) @ dense.T + 1e-8).log() + prior.log(), labels)
-    assert_close(reference(ops.sift_loss, logits, labels, prior, noise), expected)
+    # The likelihood of a label, where labels come in the shares `prior`.
+    expected = cross_entropy((logits.softmax(1) @ dense.T).log() + prior.log(), labels) + prior[labels].log().mean()
+    assert_close(ops.true_shares(noise, prior), prior @ dense)
+    assert_close(reference(ops.sift_loss, logits, labels, prior @ dense, noise), expected)
     assert_close(ops.noise_rows(noise, labels), dense[labels])
 
 

@@ -1,57 +1,72 @@
-"""What sift assumes of the given labels: how often each one comes now, and how likely it is to be wrong."""
-
-import math
+"""What sift assumes of the given labels: which classes are arriving now, and how likely each label is to be wrong."""
 
 import torch
 from torch import Tensor
 
 from nlcl_fast import ops
+from nlcl_fast.methods.sift.drift import LabelShares
 
-EVEN_ENOUGH = 0.9
-"""A median label this near an even share is no background: the classes are simply all there."""
+# The first three are in even shares, of 1 / classes.
+HIGHEST_FLOOR = 0.7
+"""A label that comes more often than this is no background."""
+LOWEST_FLOOR = 0.05
+"""Below this there is no background to speak of, and an absent label says nothing of its class."""
+LEAST_PRESENCE = 0.002
+EVIDENCE_RATE = 1 / 6400
+"""For each sample."""
 
 
 class LabelModel:
     """Of `outputs` places, the first `known` are classes. All is updated in place, so a new one needs no new graph."""
 
     def __init__(self, outputs: int, known: int, trust: float | None, device: torch.device) -> None:
-        self._known, self._given_trust = known, trust
-        self._present = (torch.arange(outputs, device=device) < known).float()
-        self.prior, self.plain_noise = self._present / known, self._present.new_zeros(4, outputs)
-        self._trust, self._rate, self._even_share = self._present.new_zeros(3)
+        self._given_trust, self.given = trust, LabelShares(outputs, device)
+        self._even, self._predicted = self.given.shares.new_zeros(2, outputs)
+        self.plain_noise, self._evidence = self._even.new_zeros(4, outputs), self._even.new_zeros(2, 2)
+        self._trust, self._classes = self._even.new_zeros(2)
         self._median_rank = torch.zeros(1, dtype=torch.int64, device=device)
         self.know(known)
 
     def know(self, classes: int) -> None:
-        self.prior *= self._known / classes
-        self.prior[self._known : classes], self._present[:classes], self._known = 1 / classes, 1, classes
+        self._even[:classes] = 1 / classes
         # With fewer than five classes, 0.6 would be too close to chance.
         self._trust.fill_(self._given_trust or max(0.6, (1 + 1 / max(classes, 2)) / 2))
-        self._rate.fill_(0.03 * min(1, math.sqrt(10 / classes)))
-        self._even_share.fill_(1 / classes)
+        self._classes.fill_(classes)
         self._median_rank.fill_(classes // 2)
-        self.plain_noise.copy_(ops.noise_matrix(self._trust, self._present))
+        self.plain_noise.copy_(ops.noise_matrix(self._trust, self._even))
 
     def observe(self, labels: Tensor) -> None:
-        rate = self._rate * min(max(len(labels) / 16, 1), 16)  # The rate is for 16 labels.
-        self.prior.mul_(1 - rate).index_add_(0, labels, (rate / len(labels)).expand(len(labels)))
+        self.given.observe(labels, self._classes)
 
-    def floored_noise(self) -> Tensor:
-        """A label that arrives no more often than the background is probably wrong: its class is hardly present."""
-        floor = self.prior.sort(descending=True).values[self._median_rank]
-        presence = (self.prior - floor).maximum(0.01 * self._even_share) * self._present
-        level = floor / self._even_share
-        return ops.noise_matrix(self._trust, presence, torch.minimum(level, EVEN_ENOUGH - level).div(0.2).clamp(0, 1))
+    def floored_noise(self, labels: Tensor, probabilities: Tensor) -> Tensor:
+        """A label that is no more common than the background is wrong, unless the teacher agrees with such labels."""
+        shares = self.given.shares
+        floor = shares.sort(descending=True).values[self._median_rank].minimum(HIGHEST_FLOOR / self._classes)
+        excess = shares - floor - 2 * (floor / self.given.samples).sqrt()
+        doubt = self._doubt(labels, probabilities, excess[labels] <= 0)
+        blend = doubt * (floor * self._classes / LOWEST_FLOOR).clamp(max=1)
+        return ops.noise_matrix(self._trust, excess.maximum(LEAST_PRESENCE * self._even), blend)
+
+    def _doubt(self, labels: Tensor, probabilities: Tensor, in_background: Tensor) -> Tensor:
+        """1 if background labels say nothing of their samples, and 0 if they say about as much as common ones.
+
+        What a label says is how far the teacher's probability of it stands above its usual one.
+        """
+        self._predicted.lerp_(probabilities.mean(0), len(labels) / self.given.samples)
+        agreement = probabilities.gather(1, labels[:, None])[:, 0] - self._predicted[labels]
+        sides = torch.stack([in_background, ~in_background]).float()
+        self._evidence.lerp_(torch.stack([sides @ agreement, sides.sum(1)]), min(EVIDENCE_RATE * len(labels), 0.1))
+        background, common = self._evidence[0] / (self._evidence[1] + 1e-6)
+        return ((1.5 * common - 2 * background) / common.maximum(0.1 / self._classes)).clamp(0, 1)
 
     def log_odds(self, noise: Tensor, labels: Tensor) -> Tensor:
         """Of each label against an average other class, before its sample is looked at."""
         own = ops.noise_rows(noise, labels).gather(1, labels[:, None])[:, 0]
-        return own.logit(1e-6) + (1 / self._even_share - 1).clamp(min=1).log()
+        return own.logit(1e-6) + (self._classes - 1).clamp(min=1).log()
 
-    def mixed_prior(self, class_sizes: Tensor, share: float) -> Tensor:
-        """Moved by `share` toward uniform over the classes in memory."""
-        remembered = class_sizes.sign()
-        return self.prior.lerp(remembered / remembered.sum(), share) + 1e-4 * self._present
+    def prior(self, noise: Tensor, evenness: float) -> Tensor:
+        """The shares of the true classes among arrivals, moved toward even ones."""
+        return (ops.true_shares(noise, self.given.shares) * self._even.sign()).lerp(self._even, evenness)
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"prior": self.prior}
+        return self.given.state_dict() | {"predicted": self._predicted, "evidence": self._evidence}

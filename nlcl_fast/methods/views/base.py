@@ -13,6 +13,8 @@ class Views(ABC):
 
     normaliser: nn.Module
     """`inputs` in plain PyTorch, for a predictor that must run without this library."""
+    mirrors = False
+    """Whether a mirrored sample is of the same class."""
 
     def __init__(self, form: Form, engine: Engine) -> None:
         self.form, self._device, self._generator = form, engine.device, engine.generator
@@ -43,10 +45,6 @@ class Views(ABC):
     def contrasted_inputs(self, samples: Tensor, index: Tensor) -> Tensor:
         """Changed enough that matching two of them teaches something without labels."""
         return self.jittered_inputs(samples, index, 1)
-
-    def mirrored_inputs(self, samples: Tensor) -> Tensor:
-        """`[views, samples, ...]`: each as it is and, where that keeps its class, mirrored."""
-        return self.inputs(samples)[None]
 
     def cropped_inputs(self, samples: Tensor, resized: bool) -> Tensor:
         """`[views, samples, ...]`: the corners and the centre, where there are such."""

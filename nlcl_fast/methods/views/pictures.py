@@ -33,7 +33,7 @@ class PictureViews(Views):
             "dtype": engine.dtype,
             "channels_last": engine.channels_last,
         }
-        self.normaliser = _PictureNormaliser(style, self._white)
+        self.normaliser, self.mirrors = _PictureNormaliser(style, self._white), style.mirrors
 
     def inputs(self, samples: Tensor, mix: Tensor | None = None) -> Tensor:
         return ops.augment(samples, ops.still_plans(self._device).expand(len(samples), -1), mix=mix, **self._format)
@@ -67,9 +67,6 @@ class PictureViews(Views):
         changes = {"mirror": self._style.jitter.mirror, "colour": 0.5 * self._style.photographic}
         plans = ops.draw_resized_crops(len(index), self._device, generator=self._generator, **changes)
         return ops.augment(samples, plans, index=index, **self._format)
-
-    def mirrored_inputs(self, samples: Tensor) -> Tensor:
-        return ops.views(samples, ops.still_plans(self._device, mirrored=self._style.mirrors), **self._format)
 
     def cropped_inputs(self, samples: Tensor, resized: bool) -> Tensor:
         size = None if resized else crop_size(self._height, self._width)

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nlcl_fast.ops import dispatch, tensors
+from nlcl_fast.ops import tensors
+from nlcl_fast.ops.backends import resolve
 from nlcl_fast.ops.balanced_evict import Ties, balanced_admit
 
 
@@ -31,7 +32,7 @@ class Gate:
         def state() -> object:
             return [(part.data_ptr(), len(part), part._version) for part in slots], balanced, ties
 
-        ranks = tensors.on_host(slots[0]) and dispatch.resolve("auto", "cpu") == "cpp"
+        ranks = tensors.on_host(slots[0]) and resolve("auto", "cpu") == "cpp"
         # Ranking takes longer than one admission, so it waits for a memory that has been left alone.
         left_alone, self._left_as = ranks and self._left_as == state(), None
         if left_alone:

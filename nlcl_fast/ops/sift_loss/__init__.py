@@ -26,15 +26,15 @@ def sift_loss(
     reduction: Reduction = "mean",
     backend: Backend = "auto",
 ) -> Tensor:
-    """Cross-entropy of the given labels, after label noise and class frequency are applied to the network's softmax.
+    """Minus the log-likelihood of the given labels, up to a constant, under label noise and uneven classes.
 
-    With noise matrix B, that is `cross_entropy(log(softmax(logits) @ B.T + 1e-8) + log(prior), labels)`. The network is
-    left to learn the true class under a flat prior.
+    With noise matrix B and `p = softmax(logits)`, that is `log(p @ prior) - log(p @ B[label])`. The network is left to
+    learn the true class under a flat prior.
 
     Args:
         logits: `[samples, classes]`.
         labels: `[samples]`, the given labels.
-        prior: `[classes]`, how often each label is given. It need not sum to one. Zero marks a spare output,
+        prior: `[classes]`, how common each true class is. It need not sum to one. Zero marks a spare output,
             whose logits should be -inf.
         noise: B, from `noise_matrix`.
         flatten: The weight of an added mean of `-log_softmax(logits)`, which keeps improbable classes learnable.

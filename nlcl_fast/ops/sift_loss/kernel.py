@@ -36,30 +36,27 @@ def _sift_loss(
     diagonal, left, right, base = noise, noise + classes, noise + 2 * classes, noise + 3 * classes
     top, total = softmax_statistics(starts, stride, classes, BLOCK)
 
-    shared, direct = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
+    shared, expected = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
     shifted_sum, present = tl.zeros([ROWS], tl.float32), tl.zeros([], tl.float32)
-    prior_left, prior_base = tl.zeros([], tl.float32), tl.zeros([], tl.float32)
     for first in range(0, classes, BLOCK):
         columns = first + tl.arange(0, BLOCK)
         frequency = _load_vector(prior, columns, classes)
         shifted = load_tile(starts, stride, columns, classes, float("-inf")) - top[:, None]
         exps = tl.exp(shifted)
         shared += tl.sum(exps * _load_vector(right, columns, classes)[None, :], 1)
-        direct += tl.sum(exps * (frequency * _load_vector(diagonal, columns, classes))[None, :], 1)
+        expected += tl.sum(exps * frequency[None, :], 1)
         shifted_sum += tl.sum(tl.where((frequency[None, :] > 0) & (flatten != 0), shifted, 0.0), 1)
         present += tl.sum((frequency > 0).to(tl.float32))
-        prior_left += tl.sum(frequency * _load_vector(left, columns, classes))
-        prior_base += tl.sum(frequency * (_load_vector(base, columns, classes) + EPSILON))
 
-    # With probabilities p, `given` is (B p)[label] and `any_label` is prior . (B p).
+    # With probabilities p, `given` is (B p)[label] and `any_label` is prior . p.
     own_diagonal, own_left = load_at_labels(diagonal, 1, label, classes), load_at_labels(left, 1, label, classes)
-    own_base = load_at_labels(base, 1, label, classes) + EPSILON
+    own_base = load_at_labels(base, 1, label, classes)
     own_exp = tl.exp(load_at_labels(starts, stride, label, classes) - top)
-    given = (own_diagonal * own_exp + own_left * shared) / total + own_base
-    any_label = (direct + prior_left * shared) / total + prior_base
+    given = (own_diagonal * own_exp + own_left * shared) / total + own_base + EPSILON
+    any_label = expected / total + EPSILON
 
     if upstream is None:
-        loss = tl.log(any_label / (given * load_at_labels(prior, 1, label, classes)))
+        loss = tl.log(any_label / given)
         tl.store(out + row, loss + flatten * (tl.log(total) - shifted_sum / present))
     else:
         weight = tl.load(upstream + row)[:, None]
@@ -67,12 +64,12 @@ def _sift_loss(
             columns = first + tl.arange(0, BLOCK)
             column_right = _load_vector(right, columns, classes)[None, :]
             frequency = _load_vector(prior, columns, classes)
-            column_direct = frequency * _load_vector(diagonal, columns, classes)
-            pull = column_direct[None, :] + prior_left * column_right + prior_base
-            noise_row = own_left[:, None] * column_right + own_base[:, None]
+            noise_row = own_left[:, None] * column_right + (own_base[:, None] + EPSILON)
             noise_row += tl.where(columns[None, :] == label[:, None], own_diagonal[:, None], 0.0)
             truth = tl.exp(load_tile(starts, stride, columns, classes, float("-inf")) - top[:, None]) / total[:, None]
-            gradient = truth * (pull / any_label[:, None] - noise_row / given[:, None] + flatten)
+            gradient = truth * (
+                (frequency[None, :] + EPSILON) / any_label[:, None] - noise_row / given[:, None] + flatten
+            )
             gradient -= tl.where(frequency > 0, flatten / present, 0.0)[None, :]
             pointers = out + row[:, None] * classes + columns[None, :]
             tl.store(pointers, weight * gradient, mask=columns[None, :] < classes)

@@ -29,3 +29,9 @@ def noise_rows(noise: Tensor, labels: Tensor) -> Tensor:
     """`B[labels]`, as `[samples, classes]`."""
     diagonal, left, _, base = noise[:, labels, None]
     return torch.addcmul(base, left, noise[2]).scatter_add(1, labels[:, None], diagonal)
+
+
+def true_shares(noise: Tensor, given: Tensor) -> Tensor:
+    """`given @ B`: from the share of each label to that of each true class."""
+    diagonal, left, _, base = noise * given
+    return torch.addcmul(diagonal + base.sum(), left.sum(), noise[2])

@@ -6,9 +6,8 @@ EPSILON = 1e-8
 
 
 def sift_loss(logits: Tensor, labels: Tensor, prior: Tensor, noise: Tensor, flatten: float) -> Tensor:
-    diagonal, left, right, base = noise
     log_truth = widen(logits).log_softmax(1)
     truth = log_truth.exp()
-    given = (truth * diagonal + (truth * right).sum(1, keepdim=True) * left + base + EPSILON) * prior
-    losses = (given.sum(1) / at_labels(given, labels)).log()
+    given = truth * noise[0] + (truth * noise[2]).sum(1, keepdim=True) * noise[1] + noise[3]
+    losses = (((truth * prior).sum(1) + EPSILON) / (at_labels(given, labels) + EPSILON)).log()
     return losses - flatten * log_truth.where(prior > 0, 0).sum(1) / (prior > 0).sum() if flatten else losses

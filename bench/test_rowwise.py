@@ -1,0 +1,78 @@
+"""Ops that treat each row of logits alone, and those that update a table. "eager" is the op's reference."""
+
+from functools import partial
+
+import pytest
+import torch
+from torch.nn.functional import cross_entropy, max_pool2d
+
+from bench.rivals import against_reference, with_gradient
+from nlcl_fast import ops
+
+SECTION = "Row-wise ops"
+sizes = pytest.mark.parametrize(("rows", "classes"), [(16, 10), (64, 100), (16_384, 10), (4099, 1000), (257, 10_000)])
+
+
+@pytest.fixture
+def batch(device, rows, classes):
+    return torch.randn(rows, classes, device=device), torch.randint(classes, (rows,), device=device)
+
+
+@sizes
+def test_masked_mse(race, device, batch, rows, classes):
+    seen = torch.rand(classes, device=device) < 0.5
+    race(f"`masked_mse`, {rows:,} × {classes:,}", *against_reference(ops.masked_mse, *batch, seen))
+
+
+@sizes
+def test_tta_loss(race, batch, rows, classes):
+    logits, labels = batch[0].repeat(5, 1, 1), batch[1]
+    ours, rivals = against_reference(ops.tta_loss, logits, labels)
+    rivals["`cross_entropy`"] = lambda: (
+        cross_entropy(logits.flatten(0, 1), labels.repeat(5), reduction="none").view(5, -1).mean(0)
+    )
+    race(f"`tta_loss`, 5 × {rows:,} × {classes:,}", ours, rivals)
+
+
+@sizes
+def test_soft_label_loss(race, batch, rows, classes):
+    arguments = batch[0].requires_grad_(), batch[0].detach().flip(1).softmax(1)
+    ours, rivals = against_reference(ops.soft_label_loss, *arguments)
+    rivals["`cross_entropy`"] = with_gradient(cross_entropy, *arguments)
+    race(f"`soft_label_loss` and gradient, {rows:,} × {classes:,}", ours, rivals)
+
+
+@sizes
+def test_sift_loss(race, device, batch, rows, classes):
+    prior = torch.rand(classes, device=device) + 0.1
+    arguments = batch[0].requires_grad_(), batch[1], prior, ops.noise_matrix(0.6, prior, 0.5)
+    contenders = against_reference(partial(ops.sift_loss, flatten=0.2), *arguments)
+    race(f"`sift_loss` and gradient, {rows:,} × {classes:,}", *contenders)
+
+
+@pytest.mark.parametrize("rows", [64, 4099])
+@pytest.mark.parametrize("name", ["update_prototypes", "average_soft_labels", "queue_push"])
+def test_updates(race, device, name, rows):
+    with device:
+        features, labels = torch.randn(rows, 128), torch.randint(10, (rows,))
+        arguments = {
+            "update_prototypes": (torch.randn(10, 128), features, labels, labels > 2),
+            "average_soft_labels": (torch.rand(5000, 10), torch.randperm(5000)[:rows], torch.randn(rows, 10)),
+            "queue_push": (torch.zeros(16 * rows, 128), torch.arange(16 * rows), torch.tensor(0), features, labels),
+        }[name]
+    # The prototypes' reference is a loop, which would take minutes to compile.
+    race(
+        f"`{name}`, {rows:,}", *against_reference(getattr(ops, name), *arguments, compiled=name != "update_prototypes")
+    )
+
+
+@pytest.mark.parametrize("shape", [(96, 32, 32, 32), (96, 128, 8, 8), (16, 32, 223, 223)])
+def test_max_pool(race, device, shape):
+    features = torch.randn(shape).to(device, torch.bfloat16, memory_format=torch.channels_last).requires_grad_()
+    upstream, plain = ops.max_pool(features).detach(), partial(max_pool2d, kernel_size=2)
+    rivals = {"eager": plain, "`torch.compile`": torch.compile(plain, dynamic=False)}
+    race(
+        f"`max_pool` and gradient, bfloat16, {' × '.join(map(str, shape))}",
+        with_gradient(ops.max_pool, features, upstream=upstream),
+        {name: with_gradient(pool, features, upstream=upstream) for name, pool in rivals.items()},
+    )
