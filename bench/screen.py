@@ -25,17 +25,21 @@ _FEATURES = "cifar10 features"
 _DIGITS, _PHOTOS = {"model": "mlp", "memory": 300}, {"model": "compact", "memory": 400}
 GROUPS = {
     "drift": {
-        "by label": (_DIGITS, "mnist", 20_000, {}),
-        "by class": (_DIGITS, "mnist", 20_000, {"cut": "true"}),
-        "blurry": (_DIGITS, "mnist", 20_000, {"blur": 0.1, "noise": 0.6}),
-        "asym": (_DIGITS, "mnist", 20_000, {"confusions": True}),
+        "by label": (_DIGITS, "mnist", 12_000, {}),
+        "by class": (_DIGITS, "mnist", 12_000, {"cut": "true"}),
+        "blurry": (_DIGITS, "mnist", 12_000, {"blur": 0.1, "noise": 0.6}),
+        "bursts": (_DIGITS, "mnist", 12_000, {"blur": 0.1, "bursts": True}),
     },
-    "long": {"long": (_DIGITS, "mnist", 56_000, {}), "long asym": (_DIGITS, "mnist", 56_000, {"confusions": True})},
+    "long": {
+        "long": (_DIGITS, "mnist", 56_000, {}),
+        "long, 60% wrong": (_DIGITS, "mnist", 56_000, {"noise": 0.6}),
+        "long asym": (_DIGITS, "mnist", 56_000, {"confusions": True}),
+    },
     "odd": {
         "long tail": (_DIGITS, "mnist", 12_000, {"cut": None, "rarest": 0.02}),
-        "changing noise": (_DIGITS, "mnist", 12_000, {"blur": 0.1, "noise": (0.1, 0.7, 0.3), "cut": None}),
+        "changing noise": (_DIGITS, "mnist", 12_000, {"noise": (0.1, 0.7, 0.3), "cut": None}),
         "junk": (_DIGITS, "mnist", 12_000, {"blur": 0.1, "noise": 0.2, "junk": 0.25}),
-        "bursts": (_DIGITS, "mnist", 12_000, {"blur": 0.1, "bursts": True}),
+        "asym": (_DIGITS, "mnist", 12_000, {"confusions": True}),
         "two classes": (_DIGITS, "mnist", 4000, {"cut": None, "noise": 0.3, "classes": [4, 9]}),
         "clean": (_DIGITS, "mnist", 12_000, {"noise": 0}),
     },
@@ -48,6 +52,7 @@ GROUPS = {
         "features by label": ({}, _FEATURES, 40_000, {}),
         "features by class": ({}, _FEATURES, 40_000, {"cut": "true"}),
         "100 classes": ({"memory": 2000}, "cifar100-part features", 16_000, {"blur": 0.1}),
+        "before going quiet": ({}, _FEATURES, 46_000, {"cut": None}),
         "a million": ({}, _FEATURES, 1_000_000, {"cut": None, "quiet": 3}),
     },
     "photos": {

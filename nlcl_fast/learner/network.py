@@ -68,7 +68,7 @@ class Network:
         if self.options.frozen:
             features, model = self.outputs, find_method(self.options.method).vector_model
         elif form.is_pictures:
-            return ["grey"] * (form.shape[0] == 1)
+            return ["grey", f"grey, {self.name_for(form)}"] if form.shape[0] == 1 else []
         else:
             features, model = form.shape[0], self.name_for(form)
         return ["vectors", model, *[f"{model}, wide"] * (features >= _WIDE)]

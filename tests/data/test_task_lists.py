@@ -42,6 +42,8 @@ def test_each_task_is_shuffled_by_the_seed(tmp_path):
     first, again, other = (read(tmp_path, seed)[0] for seed in (1, 1, 2))
     assert first.arrivals.labels.tolist() == sorted(first.arrivals.labels)
     assert first.arrivals.rows.tolist() == again.arrivals.rows.tolist() != other.arrivals.rows.tolist()
+    stored = read_task_lists(numbered_dataset(), tmp_path / PREFIX, 1, shuffle=False)[0].arrivals.rows.tolist()
+    assert stored[:39] == sorted(first.arrivals.rows[:39])
 
 
 def test_true_labels_name_the_test_classes_but_add_none(tmp_path):

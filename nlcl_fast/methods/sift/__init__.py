@@ -51,6 +51,7 @@ class Sift(Stepwise[SiftSettings]):
     defaults_for: ClassVar = {
         "pretrained": {"lr": 2e-4, "head_start": 0},
         "grey": {"strength": 2},
+        "grey, mlp": {"flatten": 0.6, "weight_decay": 0.2, "prior_mix": 0.5},  # It memorises wrong labels readily.
         "demo": {"batch": 8},
         "vectors": {"first_batch": 8, "batch": 256, "strength": 0.5, "prior_mix": 0.7, "head_start": 0},
         "linear": {"lr": 0.015, "adam_lr": 0.02},
