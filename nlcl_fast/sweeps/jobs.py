@@ -11,6 +11,7 @@ import torch
 
 from nlcl_fast.engine.allocator import keep_freed_memory
 from nlcl_fast.errors import InputError
+from nlcl_fast.learner import storage
 from nlcl_fast.learner.options import parse
 from nlcl_fast.runs import plugins
 from nlcl_fast.runs.checkpoint import INCIDENTAL
@@ -55,7 +56,8 @@ class Job(NamedTuple):
         with claimed(self.folder):
             (self.folder / ERROR_FILE).unlink(missing_ok=True)
             if not self.finished:
-                Experiment.of(self.options, self.folder, source).run(progress, self.folder)
+                resumed = self.folder if (self.folder / storage.FILE_NAME).exists() else None
+                Experiment.of(self.options, resumed, source).run(progress, self.folder)
 
     def note_failure(self, error: BaseException | str) -> None:
         """The first line is the cause. A fault that is not the input's also gets its traceback."""

@@ -46,6 +46,12 @@ def assert_resumed_and_unharmed(tmp_path):
     assert (mortal["error"], mortal["accuracy"], mortal["steps"]) == ("", plain["accuracy"], "10")
 
 
+def test_a_grid_without_data_runs_the_digits(tmp_path):
+    (tmp_path / "grid.toml").write_text('method = "finetune"\nmodel = "linear"\npoints = 0\ndevice = "cpu"')
+    assert nlcl("sweep", tmp_path / "grid.toml", "--out", tmp_path / "out").exit_code == 0
+    assert float(rows_of(tmp_path / "out")[0]["accuracy"]) > 10
+
+
 def test_a_killed_worker_is_resumed_and_a_failure_stops_no_other(grid, tmp_path):
     done = nlcl("--plugin", MORTAL, "sweep", mortal_grid(grid, tmp_path, 1), "--out", tmp_path / "out", "--workers", 2)
     assert done.exit_code == 1
