@@ -1,3 +1,4 @@
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,7 +40,7 @@ def average_soft_labels(
         raise ValueError("the table must have at least one sample")
     index = checked_indices("index", index, logits.shape[0], table.shape[0], padded=True)
     if tensors.on_host(index):
-        samples = [sample for sample in index.tolist() if sample != tensors.PADDING]
-        if len(set(samples)) < len(samples):
+        samples = np.sort(index.numpy())
+        if ((samples[1:] == samples[:-1]) & (samples[1:] != tensors.PADDING)).any():
             raise ValueError("index must not name a sample twice")
     return _op(table.detach(), index, logits.detach(), float(momentum), backend=backend)
