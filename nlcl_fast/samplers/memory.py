@@ -59,7 +59,7 @@ class Memory:
         count, counters = self._available(count), (self._peers.rank, self._draws)
         if tensors.on_host(store.labels) and _SPARSE * count < (held := self._available(MAX_CAPACITY)):
             return torch.tensor(
-                Random(hash((self._seed, *counters))).sample(range(held), count), dtype=torch.int64, device="cpu"
+                Random(self._seed_for(*counters)).sample(range(held), count), dtype=torch.int64, device="cpu"
             )
         slots = store.draw(count, self._generator(store.device, *counters))
         # If the memory holds fewer than the host thinks, repeat a filled slot.
@@ -195,7 +195,10 @@ class Memory:
 
     def _generator(self, device: torch.device, *counters: int) -> torch.Generator:
         """For one use. Its state is a few integers, which unlike PyTorch's can move between devices."""
-        return torch.Generator(device).manual_seed(hash((self._seed, *counters)))
+        return torch.Generator(device).manual_seed(self._seed_for(*counters))
+
+    def _seed_for(self, *counters: int) -> int:
+        return hash((self._seed, *counters))
 
     def _report_masked(self) -> None:
         masked, self._masked = 0 if self._masked is None else int(self._masked), None
