@@ -1,38 +1,39 @@
-// Checked views of the NumPy arrays that Python passes in. Nothing here copies or converts an argument.
+// Checked views of the tensors that Python passes in.
 #pragma once
-
-#include <pybind11/numpy.h>
 
 #include <algorithm>
 #include <initializer_list>
-#include <stdexcept>
+#include <optional>
+#include <type_traits>
 
-#include "numeric.h"
+#include "tensor.h"
 
 namespace nlcl {
 
-namespace py = pybind11;
+using Array = const Tensor&;
+using OptionalArray = const std::optional<Tensor>&;
+using Shape = std::initializer_list<Index>;
 
-inline void require(bool holds, const char* message) {
-  if (!holds) throw std::invalid_argument(message);
-}
-
-inline void require_layout(const py::array& array, std::initializer_list<Index> shape) {
-  require(std::equal(shape.begin(), shape.end(), array.shape(), array.shape() + array.ndim()),
-          "an array has the wrong shape");
-  require(array.flags() & py::array::c_style, "an array is not contiguous");
+inline void require_shape(Array array, Shape shape) {
+  require(std::equal(shape.begin(), shape.end(), array.begin_shape(), array.end_shape()),
+          "a tensor has the wrong shape");
 }
 
 template <class T>
-const T* input(const py::array& array, std::initializer_list<Index> shape) {
-  require(py::isinstance<py::array_t<T>>(array), "an array has the wrong dtype");
-  require_layout(array, shape);
+const T* input(Array array, Shape shape) {
+  constexpr Dtype wanted = std::is_same_v<T, float>     ? Dtype::float32
+                           : std::is_same_v<T, Index>   ? Dtype::int64
+                           : std::is_same_v<T, int32_t> ? Dtype::int32
+                           : std::is_same_v<T, bool>    ? Dtype::boolean
+                                                        : Dtype::uint8;
+  require(array.dtype() == wanted, "a tensor has the wrong dtype");
+  require_shape(array, shape);
   return static_cast<const T*>(array.data());
 }
 
 template <class T>
-T* output(const py::array& array, std::initializer_list<Index> shape) {
-  require(array.writeable(), "an output is read-only");
+T* output(Array array, Shape shape) {
+  require(!array.copied(), "an output is not contiguous");
   return const_cast<T*>(input<T>(array, shape));
 }
 
@@ -40,34 +41,50 @@ T* output(const py::array& array, std::initializer_list<Index> shape) {
 constexpr Index kPadding = -100;
 
 // Indices that will be used to address `limit` things.
-inline const Index* indices(const py::array& array, Index count, Index limit, bool padded = false) {
+inline const Index* indices(Array array, Index count, Index limit, bool padded = false) {
   const Index* values = input<Index>(array, {count});
   const auto valid = [&](Index value) { return (0 <= value && value < limit) || (padded && value == kPadding); };
   require(std::all_of(values, values + count, valid), "a label or index is out of range");
   return values;
 }
 
-// An array of float32, float16, bfloat16 (passed as uint16) or uint8, which kernels read and write as float32.
+// The gradient that reaches each row's loss, given either those or the one that reaches their mean.
+class Upstream {
+ public:
+  Upstream(Array array, Index rows)
+      : of_mean_(array.rank() == 0),
+        values_(of_mean_ ? input<float>(array, {}) : input<float>(array, {rows})),
+        rows_(rows) {}
+
+  float operator[](Index row) const { return of_mean_ ? *values_ / float(rows_) : values_[row]; }
+
+ private:
+  const bool of_mean_;
+  const float* values_;
+  const Index rows_;
+};
+
+// A tensor of float32, float16, bfloat16 or uint8, which kernels read and write as float32.
 class Reals {
  public:
-  Reals(const py::array& array, std::initializer_list<Index> shape)
-      : data_(const_cast<void*>(array.data())), type_(array.dtype().char_()) {
-    require(type_ == kFloat || type_ == kHalf || type_ == kBfloat || type_ == kByte, "an array has the wrong dtype");
-    require_layout(array, shape);
+  Reals(Array array, Shape shape) : data_(array.data()), type_(array.dtype()) {
+    require(type_ == Dtype::float32 || type_ == Dtype::half || type_ == Dtype::bfloat || type_ == Dtype::uint8,
+            "a tensor has the wrong dtype");
+    require_shape(array, shape);
   }
 
-  bool holds_bytes() const { return type_ == kByte; }
+  bool holds_bytes() const { return type_ == Dtype::uint8; }
 
   // The values from `offset` on: in place if they are float32, and otherwise widened into `scratch`.
   const float* read(Index offset, Index count, float* scratch) const {
     switch (type_) {
-      case kHalf:
+      case Dtype::half:
         convert(at<uint16_t>(offset), count, scratch, [](uint16_t bits) { return from_half(bits); });
         return scratch;
-      case kBfloat:
+      case Dtype::bfloat:
         convert(at<uint16_t>(offset), count, scratch, [](uint16_t bits) { return from_bfloat(bits); });
         return scratch;
-      case kByte:
+      case Dtype::uint8:
         convert(at<uint8_t>(offset), count, scratch, [](uint8_t byte) { return float(byte); });
         return scratch;
       default:
@@ -78,14 +95,13 @@ class Reals {
   // Has fill(values) produce the values from `offset` on: in place if they are float32, and otherwise in `scratch`.
   template <class Fill>
   void write(Index offset, Index count, float* scratch, Fill fill) const {
-    fill(type_ == kFloat ? at<float>(offset) : scratch);
-    if (type_ == kHalf) convert(scratch, count, at<uint16_t>(offset), [](float value) { return to_half(value); });
-    if (type_ == kBfloat) convert(scratch, count, at<uint16_t>(offset), [](float value) { return to_bfloat(value); });
+    fill(type_ == Dtype::float32 ? at<float>(offset) : scratch);
+    if (type_ == Dtype::half) convert(scratch, count, at<uint16_t>(offset), [](float value) { return to_half(value); });
+    if (type_ == Dtype::bfloat)
+      convert(scratch, count, at<uint16_t>(offset), [](float value) { return to_bfloat(value); });
   }
 
  private:
-  static constexpr char kFloat = 'f', kHalf = 'e', kBfloat = 'H', kByte = 'B';
-
   template <class T>
   T* at(Index offset) const {
     return static_cast<T*>(data_) + offset;
@@ -97,7 +113,7 @@ class Reals {
   }
 
   void* data_;
-  char type_;
+  Dtype type_;
 };
 
 }  // namespace nlcl

@@ -4,16 +4,12 @@
 
 #include <pybind11/stl.h>
 
-#include <optional>
 #include <vector>
 
 #include "arrays.h"
 #include "parallel.h"
 
 namespace nlcl {
-
-using Array = const py::array&;
-using OptionalArray = const std::optional<py::array>&;
 
 void augment(Array pictures, OptionalArray index, Array plans, OptionalArray mix, Index rows, Index height, Index width,
              const std::vector<float>& scale, const std::vector<float>& shift, bool channels_last, py::handle dtype,

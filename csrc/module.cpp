@@ -22,6 +22,8 @@ void use_isa(const std::string& name) {
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
+  to_dlpack = py::object(py::module_::import("torch.utils.dlpack").attr("to_dlpack")).release();
+
   module.def("supported_isas", supported_isas, "Instruction sets that this processor runs, the widest last.");
   module.def("use_isa", use_isa, "Forces an instruction set, so that tests reach each one.");
 

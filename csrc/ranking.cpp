@@ -35,7 +35,7 @@ Ranking::Ranking(Array labels_array, Array scores_array, bool balanced, bool tie
   for (auto& [key, group] : groups_) turns_.insert(turn_of(key, group));
 }
 
-void Ranking::admit(Array labels_array, Array scores_array, Array slots_array) {
+bool Ranking::admit(Array labels_array, Array scores_array, Array slots_array) {
   const Index count = labels_array.shape(0);
   require(capacity_ + count <= INT32_MAX, "the sample count is out of range");
   const Index* labels = input<Index>(labels_array, {count});
@@ -68,6 +68,7 @@ void Ranking::admit(Array labels_array, Array scores_array, Array slots_array) {
     group.arriving.pop();
     group.stored.push(entry(scores[i], slots[i]));
   }
+  return std::find(stays.begin(), stays.end(), true) != stays.end();
 }
 
 }  // namespace nlcl

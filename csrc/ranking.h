@@ -17,7 +17,8 @@ class Ranking {
   Ranking(Array labels, Array scores, bool balanced, bool ties_by_score);
 
   // Fills `slots` as `balanced_evict` does, and takes the arrivals to be there from now on.
-  void admit(Array labels, Array scores, Array slots);
+  // Returns whether any of them stays.
+  bool admit(Array labels, Array scores, Array slots);
 
  private:
   using Heap = std::priority_queue<Entry>;

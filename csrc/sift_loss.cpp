@@ -76,7 +76,7 @@ void sift_loss_backward(Array logits, Array labels, Array prior, Array noise, fl
                         Array gradient_array, int threads) {
   const Problem problem(logits, labels, prior, noise);
   const Index classes = problem.classes;
-  const float* upstream = input<float>(upstream_array, {problem.rows});
+  const Upstream upstream(upstream_array, problem.rows);
   const Reals gradient(gradient_array, {problem.rows, classes});
 
   problem.for_each_row(threads, [&](Index row, SoftmaxRow softmax, Chances chances) {

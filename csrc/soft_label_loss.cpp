@@ -36,7 +36,7 @@ void soft_label_loss(Array logits, Array targets, Array losses_array, int thread
 
 void soft_label_loss_backward(Array logits, Array targets, Array upstream_array, Array gradient_array, int threads) {
   const Index rows = logits.shape(0), classes = logits.shape(1);
-  const float* upstream = input<float>(upstream_array, {rows});
+  const Upstream upstream(upstream_array, rows);
   const Reals gradient(gradient_array, {rows, classes});
 
   for_each_row(logits, targets, threads, [&](Index row, SoftmaxRow softmax, const float* target, float mass) {

@@ -2,6 +2,7 @@
 
 from numbers import Integral
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,8 @@ INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 MAX_CHANNELS = 4
 MAX_SIDE = 4096
 MAX_WIDTH = 16_384
+FEW = 128
+"""Up to this many values, Python checks them faster than a library does."""
 
 
 def check(name: str, tensor: Tensor, dtypes: tuple[torch.dtype, ...], *shape: int | str) -> None:
@@ -62,24 +65,39 @@ def check_pictures(pictures: Tensor, dtypes: tuple[torch.dtype, ...]) -> None:
         )
 
 
-def check_range(name: str, values: Tensor, limit: int) -> None:
-    """Require values in [0, limit), if they are on the host."""
-    if on_host(values) and values.shape[0]:
-        # Python is the quicker of the two for a batch.
-        few = values.tolist() if values.shape[0] <= 64 else [bound.item() for bound in values.aminmax()]
-        lowest, highest = min(few), max(few)
-        if not 0 <= lowest <= highest < limit:
-            raise ValueError(
-                f"{name} must lie between 0 and {limit - 1}, but found {lowest if lowest < 0 else highest}"
-            )
+def check_range(name: str, values: Tensor, limit: int, padded: bool = False) -> None:
+    """Require values in [0, limit), if they are on the host. With `padded`, some may be PADDING."""
+    if not on_host(values):
+        return
+    if values.shape[0] <= FEW:
+        bounds = [value for value in values.tolist() if value != PADDING] if padded else values.tolist()
+    else:
+        bounds = [bound.item() for bound in (values.where(values != PADDING, 0) if padded else values).aminmax()]
+    if bounds and not 0 <= (lowest := min(bounds)) <= max(bounds) < limit:
+        raise ValueError(
+            f"{name} must lie between 0 and {limit - 1}, but found {lowest if lowest < 0 else max(bounds)}"
+        )
+
+
+def check_distinct(name: str, index: Tensor) -> None:
+    """Require that only PADDING repeats, if the index is on the host."""
+    if not on_host(index):
+        return
+    if index.shape[0] <= FEW:
+        real = [value for value in index.tolist() if value != PADDING]
+        repeats = len(set(real)) < len(real)
+    else:
+        ordered = np.sort(index.numpy())
+        repeats = bool(((ordered[1:] == ordered[:-1]) & (ordered[1:] != PADDING)).any())
+    if repeats:
+        raise ValueError(f"{name} must not name a sample twice")
 
 
 def checked_indices(name: str, values: Tensor, count: int | str, limit: int, *, padded: bool = False) -> Tensor:
     """Labels or indices into `limit` things, as int64. With `padded`, some may be PADDING."""
     check(name, values, INTEGERS, count)
     values = values.long()
-    if on_host(values):
-        check_range(name, values[values != PADDING] if padded else values, limit)
+    check_range(name, values, limit, padded)
     return values
 
 

@@ -9,16 +9,10 @@ import torch
 from torch import Tensor
 
 from nlcl_fast.ops.backends import resolve
-from nlcl_fast.ops.tensors import tracing
+from nlcl_fast.ops.tensors import Reduction, reduce, tracing
 
 _LIBRARY = torch.library.Library("nlcl_fast", "DEF")
 _ANY_ROWS, NO_TRITON = 2**31 - 1, -1
-
-
-def _as_array(tensor: Tensor) -> Any:
-    if tensor.requires_grad:
-        tensor = tensor.detach()
-    return (tensor.view(torch.uint16) if tensor.dtype is torch.bfloat16 else tensor).numpy()
 
 
 class Kernel:
@@ -56,19 +50,18 @@ class Kernel:
         if backend == "triton":
             self._triton(*args, *outputs)
         else:
-            arrays = [_as_array(arg.contiguous()) if isinstance(arg, Tensor) else arg for arg in args]
-            self._cpp(*arrays, *map(_as_array, outputs), torch.get_num_threads())
+            self._cpp(*args, *outputs, torch.get_num_threads())
         return result
 
 
 def choose_backend(args: tuple[Any, ...], backend: str, triton_rows: int = _ANY_ROWS) -> tuple[str, bool]:
     """The backend that will run these arguments, and whether a gradient will be asked of it."""
     first = args[0]
-    device, on_cpu, obstacle, differentiable = first.device, first.is_cpu, None, False
+    on_cpu, obstacle, differentiable = first.is_cpu, None, False
     for arg in args:
         if isinstance(arg, Tensor):
-            if arg.device != device:
-                raise ValueError(f"all tensors must be on one device, but found {device} and {arg.device}")
+            if not arg.is_cpu if on_cpu else arg.device != first.device:
+                raise ValueError(f"all tensors must be on one device, but found {first.device} and {arg.device}")
             if arg.dtype is torch.float64:
                 obstacle = "float64"
             differentiable |= arg.requires_grad
@@ -78,7 +71,9 @@ def choose_backend(args: tuple[Any, ...], backend: str, triton_rows: int = _ANY_
         )
     if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():  # type: ignore[attr-defined]
         obstacle = "tensors under torch.jit.trace or torch.func"
-    return resolve(backend, "cpu" if on_cpu else device.type, obstacle), differentiable and torch.is_grad_enabled()
+    return resolve(
+        backend, "cpu" if on_cpu else first.device.type, obstacle
+    ), differentiable and torch.is_grad_enabled()
 
 
 def reference_gradients(
@@ -129,11 +124,20 @@ class Op:
         )
 
     def __call__(self, *args: Any, backend: str) -> Any:
+        return self._run(args, *choose_backend(args, backend, self._triton_rows))
+
+    def reduced(self, reduction: Reduction, *args: Any, backend: str) -> Tensor:
+        """For an op that gives a loss for each row. Its backward kernels take a scalar as the gradient of the mean."""
         backend, differentiable = choose_backend(args, backend, self._triton_rows)
+        if reduction == "mean" and differentiable and backend != "reference" and args[0].shape[0]:
+            return _Differentiated.apply(self, backend, True, *args)
+        return reduce(self._run(args, backend, differentiable), reduction)
+
+    def _run(self, args: tuple[Any, ...], backend: str, differentiable: bool) -> Any:
         if backend == "reference":
             return self.reference(*args)
         if differentiable:
-            return _Differentiated.apply(self, backend, *args)
+            return _Differentiated.apply(self, backend, False, *args)
         return self.forward(args, backend)
 
 
@@ -152,21 +156,20 @@ def allocate_losses(_logits: Tensor, labels: Tensor, *_: Any) -> Tensor:
 
 class _Differentiated(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, op: Op, backend: str, *args: Any) -> Any:
-        ctx.op, ctx.backend = op, backend
-        ctx.constants = [None if isinstance(arg, Tensor) else arg for arg in args]
+    def forward(ctx: Any, op: Op, backend: str, averaged: bool, *args: Any) -> Any:
+        ctx.call = op, backend, averaged, [None if isinstance(arg, Tensor) else arg for arg in args]
         ctx.save_for_backward(*[arg if isinstance(arg, Tensor) else None for arg in args])
-        return op.forward(args, backend)
+        result = op.forward(args, backend)
+        return result.mean() if averaged else result
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        args = [
-            value if saved is None else saved for saved, value in zip(ctx.saved_tensors, ctx.constants, strict=True)
-        ]
-        wanted = [position for position, needed in enumerate(ctx.needs_input_grad[2:]) if needed]
+        op, backend, averaged, constants = ctx.call
+        args = [value if saved is None else saved for saved, value in zip(ctx.saved_tensors, constants, strict=True)]
+        needed = ctx.needs_input_grad[3:]
         # Gradients are enabled here only when this one will itself be differentiated.
-        if ctx.op.backward is not None and wanted == [0] and not torch.is_grad_enabled():
-            gradients = {0: ctx.op.backward((*args, upstream), ctx.backend)}
-        else:
-            gradients = reference_gradients(ctx.op.reference, args, wanted, upstream)
-        return None, None, *[gradients.get(position) for position in range(len(args))]
+        if op.backward is not None and not any(needed[1:]) and not torch.is_grad_enabled():
+            return None, None, None, op.backward((*args, upstream), backend), *[None] * (len(args) - 1)
+        reference = (lambda *inputs: op.reference(*inputs).mean()) if averaged else op.reference
+        gradients = reference_gradients(reference, args, [at for at, need in enumerate(needed) if need], upstream)
+        return None, None, None, *[gradients.get(position) for position in range(len(args))]

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from nlcl_fast.ops import tensors
 
@@ -38,6 +39,13 @@ def launch_rows(kernel: Any, rows: int, classes: int, *args: Any) -> None:
 def own_rows(rows: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
     """This program's rows, in 64 bits. Spare lanes repeat the last row, so that loads and stores need no mask."""
     return tl.minimum(tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS), rows - 1)
+
+
+def spread(upstream: Tensor | None, rows: int) -> tuple[Tensor | None, int, float]:
+    """An upstream gradient, with the stride and the factor that give each row's. A scalar is that of the rows' mean."""
+    if upstream is None or upstream.dim() == 0:
+        return upstream, 0, 1 / max(rows, 1)
+    return upstream, upstream.stride(0), 1.0
 
 
 @triton.jit

@@ -124,18 +124,18 @@ def _check_columns(store: SlotStore, columns: Columns) -> None:
         raise ValueError(f"the memory keeps the extras {had}, but this batch has {has}")
     for name, values in columns.items():
         stored = store.columns[name]
-        check(
-            "x" if name == "samples" else name.removeprefix(EXTRA), values, (stored.dtype,), "batch", *stored.shape[1:]
-        )
+        if values.dtype is not stored.dtype or values.shape[1:] != stored.shape[1:]:
+            shown = "x" if name == "samples" else name.removeprefix(EXTRA)
+            check(shown, values, (stored.dtype,), "batch", *stored.shape[1:])
 
 
 def _as_tensor(name: str, values: object) -> Tensor:
     try:
-        return torch.as_tensor(values)
+        return values if isinstance(values, Tensor) else torch.as_tensor(values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"{name} must be one tensor, array or list of numbers: {error}") from None
 
 
 def _moved(tensor: Tensor, device: torch.device) -> Tensor:
     # A copy to the host must finish before it is read. A copy to a GPU need not.
-    return tensor.to(device, non_blocking=device.type == "cuda")
+    return tensor if tensor.device == device else tensor.to(device, non_blocking=device.type == "cuda")

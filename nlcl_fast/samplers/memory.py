@@ -7,14 +7,13 @@ from typing import TypedDict
 import torch
 from torch import Tensor
 
-from nlcl_fast.ops import tensors
 from nlcl_fast.ops.checks import INTEGERS, check, check_count
 from nlcl_fast.samplers.peers import Peers
 from nlcl_fast.samplers.store import MAX_CAPACITY, Columns, SlotStore
 
 EXTRA = "extra."
 """Starts the name of each column that a user adds."""
-_SPARSE = 64
+_SPARSE = 256
 """Past this many slots for each one drawn, Python is quicker than a pass over them all."""
 _COUNTERS = "capacity", "offered", "seed", "draws", "updates"
 
@@ -57,10 +56,11 @@ class Memory:
         check_count("count", count)
         store, self._draws = self._filled_store(), self._draws + 1
         count, counters = self._available(count), (self._peers.rank, self._draws)
-        if tensors.on_host(store.labels) and _SPARSE * count < (held := self._available(MAX_CAPACITY)):
-            return torch.tensor(
-                Random(self._seed_for(*counters)).sample(range(held), count), dtype=torch.int64, device="cpu"
-            )
+        if store.on_host():
+            if _SPARSE * count >= (held := self._available(MAX_CAPACITY)):
+                return torch.randperm(held, device="cpu", generator=self._generator(store.device, *counters))[:count]
+            picks = Random(self._seed_for(*counters)).sample(range(held), count)
+            return torch.tensor(picks, dtype=torch.int64, device="cpu")
         slots = store.draw(count, self._generator(store.device, *counters))
         # If the memory holds fewer than the host thinks, repeat a filled slot.
         return slots if self._masked is None else torch.where(store.labels[slots] < 0, slots[:1], slots)
@@ -69,8 +69,8 @@ class Memory:
         """As `sample`, for these slots. By default, for all that are filled."""
         store = self._filled_store()
         index = torch.arange(len(self), device=store.device) if slots is None else slots.to(store.device)
-        x, y, *rest = (self._column(name).index_select(0, index) for name in ("x", "y", *extras))
-        return x, y.to(self._label_dtype), *rest
+        x, y = store.columns["samples"].index_select(0, index), store.labels.index_select(0, index)
+        return x, y.to(self._label_dtype), *[self._column(name).index_select(0, index) for name in extras]
 
     def column(self, name: str) -> Tensor:
         """ "x", "y" or an extra, with a row for each filled slot. It is no copy: writing to it changes the memory."""

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from nlcl_fast import ops
+from nlcl_fast.ops import tensors
 from nlcl_fast.ops.balanced_evict import Ties
 from nlcl_fast.ops.balanced_evict.gate import Gate
 
@@ -39,6 +40,9 @@ class SlotStore:
     @property
     def scores(self) -> Tensor:
         return self._scores[: self.capacity]
+
+    def on_host(self) -> bool:
+        return tensors.on_host(self._labels)
 
     def labels_at(self, rows: Tensor) -> Tensor:
         """Of slots or spare rows."""
@@ -104,9 +108,13 @@ class SlotStore:
         Arrivals that are not `wanted` are turned away. Without `balanced`, all samples compete as one class.
         """
         arrivals = labels if wanted is None else labels.where(wanted, EMPTY), scores
-        with self._gate.admitting((self.labels, self.scores), arrivals, balanced, ties) as rows:
-            self.write(rows.clamp_(max=self._rows - 1), labels, columns)
+        stored = self._labels, self._scores
+        rows, any_stays = self._gate.place(stored, self.capacity, arrivals, balanced, ties)
+        rows.clamp_max_(self._rows - 1)
+        if any_stays or self.capacity + labels.shape[0] <= self._rows:  # Or else there is nothing to read back.
+            self.write(rows, labels, columns)
             self.set_scores(rows, scores)
+        self._gate.settle(stored)
         return rows
 
     def contest(

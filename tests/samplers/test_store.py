@@ -22,6 +22,12 @@ def test_with_spare_rows_every_arrival_stays_readable():
     assert store.columns["ids"][rows].tolist() == list(range(8))
 
 
+def test_a_batch_that_is_turned_away_stays_readable_too():
+    store, _ = filled_store(torch.zeros(3, dtype=torch.int64), capacity=3, spare=3)
+    rows = store.admit(torch.zeros(2, dtype=torch.int64), torch.full((2,), 9.0), {"ids": torch.tensor([7, 8])})
+    assert (rows.tolist(), store.columns["ids"].tolist()[:5]) == ([3, 4], [0, 1, 2, 7, 8])
+
+
 def test_drawing_by_class_size_evens_out_the_classes():
     store, _ = filled_store(torch.tensor([0] * 2 + [2] * 18), capacity=30)
     sizes, generator = store.class_sizes(3), torch.Generator().manual_seed(0)

@@ -1,11 +1,9 @@
-import numpy as np
 import torch
 from torch import Tensor
 
-from nlcl_fast.ops import tensors
 from nlcl_fast.ops.average_soft_labels import reference
 from nlcl_fast.ops.backends import Backend
-from nlcl_fast.ops.checks import check, check_logits, check_share, check_updatable, checked_indices
+from nlcl_fast.ops.checks import check, check_distinct, check_logits, check_share, check_updatable, checked_indices
 from nlcl_fast.ops.dispatch import Op
 
 
@@ -39,8 +37,5 @@ def average_soft_labels(
     if table.shape[0] == 0:
         raise ValueError("the table must have at least one sample")
     index = checked_indices("index", index, logits.shape[0], table.shape[0], padded=True)
-    if tensors.on_host(index):
-        samples = np.sort(index.numpy())
-        if ((samples[1:] == samples[:-1]) & (samples[1:] != tensors.PADDING)).any():
-            raise ValueError("index must not name a sample twice")
+    check_distinct("index", index)
     return _op(table.detach(), index, logits.detach(), float(momentum), backend=backend)

@@ -1,7 +1,5 @@
 """`balanced_admit` for a memory that lasts, at a cost that follows the batch."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -18,32 +16,37 @@ class Gate:
 
     def __init__(self) -> None:
         self._ranking: Any = None
-        self._left_as: object = None
+        self._rule: tuple[bool, Ties] | None = None
+        self._left_as: tuple[int, ...] | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Gate, ()  # A copy builds its own heaps.
 
-    @contextmanager
-    def admitting(
-        self, slots: tuple[Tensor, Tensor], arrivals: tuple[Tensor, Tensor], balanced: bool, ties: Ties
-    ) -> Iterator[Tensor]:
-        """Each pair is labels and scores. Inside the block, write the arrivals to the rows that it gives."""
+    def place(
+        self, stored: tuple[Tensor, Tensor], capacity: int, arrivals: tuple[Tensor, Tensor], balanced: bool, ties: Ties
+    ) -> tuple[Tensor, bool]:
+        """Each arrival's row, and False if it is known that none stays. Write them there, and then call `settle`.
 
-        def state() -> object:
-            return [(part.data_ptr(), len(part), part._version) for part in slots], balanced, ties
-
-        ranks = tensors.on_host(slots[0]) and resolve("auto", "cpu") == "cpp"
+        Each pair is labels and scores. Only the first `capacity` of the stored ones are slots.
+        """
+        rule = (balanced, ties) if tensors.on_host(stored[0]) and resolve("auto", "cpu") == "cpp" else None
         # Ranking takes longer than one admission, so it waits for a memory that has been left alone.
-        left_alone, self._left_as = ranks and self._left_as == state(), None
-        if left_alone:
-            self._ranking = self._ranking or import_module("nlcl_fast._native").Ranking(
-                *[part.numpy() for part in slots], balanced, ties == "score"
-            )
-            rows = torch.empty_like(labels := arrivals[0].contiguous())
-            self._ranking.admit(labels.numpy(), arrivals[1].contiguous().numpy(force=True), rows.numpy())
-        else:
+        left_alone = rule is not None and rule == self._rule and self._left_as == _stamp(*stored)
+        self._rule, self._left_as = rule, None
+        if not left_alone:
             self._ranking = None
-            groups, scores = map(torch.cat, zip(slots, arrivals, strict=True))
-            rows = balanced_admit(groups if balanced else groups.clamp_(max=0), scores, len(slots[0]), ties=ties)
-        yield rows
-        self._left_as = state() if ranks else None
+            groups, scores = (torch.cat([old[:capacity], new]) for old, new in zip(stored, arrivals, strict=True))
+            return balanced_admit(groups if balanced else groups.clamp_(max=0), scores, capacity, ties=ties), True
+        if self._ranking is None:
+            slots = [part[:capacity] for part in stored]
+            self._ranking = import_module("nlcl_fast._native").Ranking(*slots, balanced, ties == "score")
+        rows = torch.empty_like(arrivals[0])
+        return rows, self._ranking.admit(*arrivals, rows)
+
+    def settle(self, stored: tuple[Tensor, Tensor]) -> None:
+        self._left_as = _stamp(*stored) if self._rule else None
+
+
+def _stamp(labels: Tensor, scores: Tensor) -> tuple[int, ...]:
+    """It changes whenever they do."""
+    return labels.data_ptr(), labels.numel(), labels._version, scores._version

@@ -77,14 +77,16 @@ class Fused(torch.autograd.Function):
             args = *ctx.saved_tensors, ctx.temperature, ctx.reduction
             gradients = reference_gradients(reference.contrast, args, wanted, upstream)
         else:
-            weights = (upstream / ctx.counted if ctx.reduction == "mean" else upstream).expand(ctx.statistics.shape[1])
+            weights = upstream / ctx.counted if ctx.reduction == "mean" else upstream
             gradients = {position: _gradient(ctx, position, weights) for position in wanted}
         return tuple(gradients.get(position) for position in range(len(ctx.needs_input_grad)))
 
 
 def _gradient(ctx: Any, position: int, weights: Tensor) -> Tensor:
+    """`weights` has one for each anchor, or one for all."""
     if position == _ANCHORS and ctx.with_slopes:
-        return ctx.slopes * weights[:, None]
+        return ctx.slopes * (weights[:, None] if weights.dim() else weights)
+    weights = weights.expand(ctx.statistics.shape[1])
     anchors, labels, candidates, keys = ctx.saved_tensors
     if position == _KEYS:
         # A key's probability is exp(-loss).

@@ -5,7 +5,7 @@ from nlcl_fast.ops.backends import Backend
 from nlcl_fast.ops.checks import check, check_logits, checked_indices
 from nlcl_fast.ops.dispatch import Op, allocate_losses
 from nlcl_fast.ops.sift_loss import reference
-from nlcl_fast.ops.tensors import Reduction, reduce
+from nlcl_fast.ops.tensors import Reduction
 
 _op = Op(
     __name__,
@@ -45,4 +45,4 @@ def sift_loss(
     check("prior", prior, (torch.float32, torch.float64), classes)
     check("noise", noise, (torch.float32, torch.float64), 4, classes)
     labels = checked_indices("labels", labels, samples, classes)
-    return reduce(_op(logits, labels, prior, noise, float(flatten), backend=backend), reduction)
+    return _op.reduced(reduction, logits, labels, prior, noise, float(flatten), backend=backend)

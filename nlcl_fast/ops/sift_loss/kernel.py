@@ -3,7 +3,7 @@ import triton.language as tl
 from torch import Tensor
 
 from nlcl_fast.ops.sift_loss import reference
-from nlcl_fast.ops.triton_common import launch_rows, load_at_labels, load_tile, own_rows, softmax_statistics
+from nlcl_fast.ops.triton_common import launch_rows, load_at_labels, load_tile, own_rows, softmax_statistics, spread
 
 EPSILON = tl.constexpr(reference.EPSILON)
 
@@ -23,6 +23,8 @@ def _sift_loss(
     noise: tl.tensor,
     flatten: tl.tensor,
     upstream: tl.tensor,
+    upstream_stride: tl.tensor,
+    upstream_factor: tl.tensor,
     out: tl.tensor,
     rows: tl.tensor,
     classes: tl.tensor,
@@ -59,7 +61,7 @@ def _sift_loss(
         loss = tl.log(any_label / given)
         tl.store(out + row, loss + flatten * (tl.log(total) - shifted_sum / present))
     else:
-        weight = tl.load(upstream + row)[:, None]
+        weight = tl.load(upstream + row * upstream_stride)[:, None] * upstream_factor
         for first in range(0, classes, BLOCK):
             columns = first + tl.arange(0, BLOCK)
             column_right = _load_vector(right, columns, classes)[None, :]
@@ -80,7 +82,7 @@ def _launch(
 ) -> None:
     rows, classes = logits.shape
     tables = labels.contiguous(), prior.contiguous(), noise.contiguous()
-    launch_rows(_sift_loss, rows, classes, logits, *logits.stride(), *tables, flatten, upstream, out)
+    launch_rows(_sift_loss, rows, classes, logits, *logits.stride(), *tables, flatten, *spread(upstream, rows), out)
 
 
 def sift_loss(logits: Tensor, labels: Tensor, prior: Tensor, noise: Tensor, flatten: float, losses: Tensor) -> None:
@@ -90,4 +92,4 @@ def sift_loss(logits: Tensor, labels: Tensor, prior: Tensor, noise: Tensor, flat
 def sift_loss_backward(
     logits: Tensor, labels: Tensor, prior: Tensor, noise: Tensor, flatten: float, upstream: Tensor, gradient: Tensor
 ) -> None:
-    _launch(logits, labels, prior, noise, flatten, upstream.contiguous(), gradient)
+    _launch(logits, labels, prior, noise, flatten, upstream, gradient)

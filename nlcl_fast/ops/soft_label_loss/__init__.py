@@ -4,7 +4,7 @@ from nlcl_fast.ops.backends import Backend
 from nlcl_fast.ops.checks import FLOATS, check, check_logits
 from nlcl_fast.ops.dispatch import Op, allocate_losses
 from nlcl_fast.ops.soft_label_loss import reference
-from nlcl_fast.ops.tensors import Reduction, reduce
+from nlcl_fast.ops.tensors import Reduction
 
 _op = Op(__name__, reference.soft_label_loss, "Tensor logits, Tensor targets", allocate_losses, fused_backward=True)
 
@@ -21,4 +21,4 @@ def soft_label_loss(
     """
     check_logits(logits, "samples")
     check("targets", targets, FLOATS, *logits.shape)
-    return reduce(_op(logits, targets, backend=backend), reduction)
+    return _op.reduced(reduction, logits, targets, backend=backend)

@@ -2,7 +2,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nlcl_fast.ops.triton_common import launch_rows, load_tile, own_rows, softmax_statistics
+from nlcl_fast.ops.triton_common import launch_rows, load_tile, own_rows, softmax_statistics, spread
 
 
 @triton.jit
@@ -14,6 +14,8 @@ def _soft_label_loss(
     target_row_stride: tl.tensor,
     target_stride: tl.tensor,
     upstream: tl.tensor,
+    upstream_stride: tl.tensor,
+    upstream_factor: tl.tensor,
     out: tl.tensor,
     rows: tl.tensor,
     classes: tl.tensor,
@@ -37,7 +39,7 @@ def _soft_label_loss(
     if upstream is None:
         tl.store(out + row, mass * tl.log(total) - agreement)
     else:
-        weight = tl.load(upstream + row)[:, None]
+        weight = tl.load(upstream + row * upstream_stride)[:, None] * upstream_factor
         for first in range(0, classes, BLOCK):
             columns = first + tl.arange(0, BLOCK)
             exps = tl.exp(load_tile(starts, stride, columns, classes, float("-inf")) - top[:, None])
@@ -48,7 +50,8 @@ def _soft_label_loss(
 
 def _launch(logits: Tensor, targets: Tensor, upstream: Tensor | None, out: Tensor) -> None:
     rows, classes = logits.shape
-    launch_rows(_soft_label_loss, rows, classes, logits, *logits.stride(), targets, *targets.stride(), upstream, out)
+    inputs = logits, *logits.stride(), targets, *targets.stride()
+    launch_rows(_soft_label_loss, rows, classes, *inputs, *spread(upstream, rows), out)
 
 
 def soft_label_loss(logits: Tensor, targets: Tensor, losses: Tensor) -> None:
@@ -56,4 +59,4 @@ def soft_label_loss(logits: Tensor, targets: Tensor, losses: Tensor) -> None:
 
 
 def soft_label_loss_backward(logits: Tensor, targets: Tensor, upstream: Tensor, gradient: Tensor) -> None:
-    _launch(logits, targets, upstream.contiguous(), gradient)
+    _launch(logits, targets, upstream, gradient)
