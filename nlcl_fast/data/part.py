@@ -1,6 +1,7 @@
 """Some samples of a source, with their labels."""
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ Labels = NDArray[np.int64]
 def label_indices(labels: Sequence[Label | None], classes: Sequence[Label]) -> Labels:
     """A label that is none of the classes gets -1."""
     index: dict[Label | None, int] = {label: at for at, label in enumerate(classes)}
-    return np.fromiter((index.get(label, -1) for label in labels), np.int64, len(labels))
+    return np.fromiter(map(index.get, labels, repeat(-1)), np.int64, len(labels))
 
 
 def ranks_within(labels: Labels, keys: NDArray[Any]) -> Labels:

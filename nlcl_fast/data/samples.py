@@ -26,7 +26,7 @@ Faults = dict[int, str]
 """Why each unusable sample is so, by its position in the block."""
 
 _BLOCK_BYTES = 1 << 24
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS, _BLOCK_VECTORS = 1024, 8192
 
 
 class Samples(ABC):
@@ -56,7 +56,8 @@ class Samples(ABC):
 
     def read_ahead(self, rows: Rows, form: Form) -> Iterator[tuple[Rows, Tensor, Faults]]:
         """Each block in turn, while the next is being read."""
-        size = int(np.clip(_BLOCK_BYTES // (np.prod(form.shape) * form.torch_dtype.itemsize), 16, _BLOCK_ROWS))
+        most = _BLOCK_ROWS if form.is_pictures else _BLOCK_VECTORS
+        size = int(np.clip(_BLOCK_BYTES // (np.prod(form.shape) * form.torch_dtype.itemsize), 16, most))
         with ThreadPoolExecutor(1) as reader:
             coming = reader.submit(self.read, rows[:size], form) if len(rows) else None
             for start in range(0, len(rows), size):
@@ -89,8 +90,8 @@ class ArraySamples(Samples):
     def read(self, rows: Rows, form: Form) -> tuple[Tensor, Faults]:
         try:
             samples = self.examples(rows)
-            bad = unusable(samples)
-            samples[bad] = 0
+            if bad := unusable(samples):
+                samples[bad] = 0
             cause = f"it holds NaN, infinity or a number beyond {LARGEST_VALUE:.0e}"
             return form.conform(samples), {
                 at: self._causes.get(rows[at], f"{self._origin}, sample {rows[at]}: {cause}") for at in bad
@@ -141,7 +142,8 @@ class SpooledSamples(ArraySamples):
         self.columns, self._causes = columns, causes or {}
 
     def _take(self, rows: Rows | slice) -> NDArray[Any]:
-        return np.array(self._map()[rows])
+        taken = self._map()[rows]
+        return np.array(taken) if isinstance(rows, slice) else np.asarray(taken)  # Only an index makes a copy.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process cannot open the file, so it gets the array."""

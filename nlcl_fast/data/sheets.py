@@ -1,16 +1,16 @@
 """CSV and JSON Lines files as people save them, read in chunks of rows whose index is their line number."""
 
 import csv
-import json
 import re
 from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
 from nlcl_fast.data.columns import column_key
+from nlcl_fast.data.json_lines import column_names, json_chunks
 from nlcl_fast.errors import InputError
 
 _SEPARATORS = ",;\t|"
@@ -32,9 +32,8 @@ class Sheet(NamedTuple):
 def open_sheet(path: Path, landmarks: Collection[str], text: Collection[str]) -> Sheet:
     """The header is the first row that has one of the `landmarks`. Columns in `text` are never read as numbers."""
     try:
-        sheet = (
-            _open_json_lines(path) if path.suffix.lower() in (".jsonl", ".ndjson") else _open_csv(path, landmarks, text)
-        )
+        is_json = path.suffix.lower() in (".jsonl", ".ndjson")
+        sheet = _open_json_lines(path, text) if is_json else _open_csv(path, landmarks, text)
     except UnicodeError:
         raise _not_utf8(path) from None
     named = [name for name in sheet.names if name]
@@ -113,8 +112,9 @@ def _csv_chunks(
         for chunk in reader:
             chunk.index += header_line + 1
             for column in chunk.select_dtypes(exclude=["number", "bool"]):
-                stripped = [cell.strip() or None if isinstance(cell, str) else cell for cell in chunk[column]]
-                chunk[column] = pd.Series(stripped, chunk.index, object)
+                if (cells := chunk[column]).notna().any():
+                    stripped = [cell.strip() or None if isinstance(cell, str) else cell for cell in cells.tolist()]
+                    chunk[column] = pd.Series(stripped, chunk.index, object)
             if (line := chunk.pop(width).first_valid_index()) is not None:
                 raise InputError(
                     f"{path}, line {line}: it has more cells than the header; quote any that holds {separator!r}"
@@ -122,41 +122,7 @@ def _csv_chunks(
             yield chunk.dropna(how="all")
 
 
-def _records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """A list, such as an embedding, is spread over columns `name[0]`, `name[1]` and so on."""
-    with path.open(encoding="utf-8-sig") as file:
-        for number, line in enumerate(file, 1):
-            if not line.strip():
-                continue
-            try:
-                record = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                raise InputError(f"{path}, line {number}: it is not JSON: {getattr(error, 'msg', error)}") from None
-            if not isinstance(record, dict):
-                raise InputError(f"{path}, line {number}: each line must be one JSON object")
-            cells: dict[str, Any] = {}
-            for name, value in record.items():
-                key = column_key(name)
-                cells |= {f"{key}[{at}]": v for at, v in enumerate(value)} if isinstance(value, list) else {key: value}
-            yield number, cells
-
-
-def _open_json_lines(path: Path) -> Sheet:
-    names = list(dict.fromkeys(name for _, record in islice(_records(path), _LINES_SEARCHED) for name in record))
-    if not names:
+def _open_json_lines(path: Path, text: Collection[str]) -> Sheet:
+    if not (names := column_names(path, _LINES_SEARCHED)):
         raise InputError(f"{path} is empty")
-
-    def chunks() -> Iterator[pd.DataFrame]:
-        records, known = _records(path), set(names)
-        while chunk := dict(islice(records, max(_CELLS_AT_ONCE // 10 // len(names), 1))):
-            for line, record in chunk.items():
-                if longer := [
-                    name for name in record.keys() - known if f"{name.partition('[')[0]}[0]" in known and "[" in name
-                ]:
-                    raise InputError(
-                        f"{path}, line {line}: {longer[0].partition('[')[0]!r} is longer than in the first lines"
-                    )
-            rows = [[record.get(name) for name in names] for record in chunk.values()]
-            yield pd.DataFrame(rows, index=list(chunk), dtype=object)
-
-    return Sheet(path, names, chunks())
+    return Sheet(path, names, json_chunks(path, names, text))

@@ -46,7 +46,7 @@ def read_table(path: Path, columns: Columns, labelled: bool) -> Table:
     causes: Faults = {}
     labels: dict[str, list[Label]] = {name: [] for name in (label, TRUE_LABEL) if labelled and name in sheet.names}
     for chunk in sheet.chunks:
-        lines.extend(chunk.index)
+        lines.frombytes(chunk.index.to_numpy(np.int64).tobytes())
         for name, column in labels.items():
             column += _labels(sheet, chunk, name)
         if is_manifest:
@@ -55,7 +55,7 @@ def read_table(path: Path, columns: Columns, labelled: bool) -> Table:
             _refuse_nameless(sheet, chunk)
             values, faults = _numbers(sheet, chunk, features, columns.skip_bad)
             causes |= {len(lines) - len(chunk) + row: fault for row, fault in faults.items()}
-            scratch.file.write(values.tobytes())
+            scratch.file.write(values.data)
             names += [] if naming is None else map(str, chunk[naming].dropna())
     if not lines:
         raise InputError(f"{path} has a header but no rows")
@@ -135,13 +135,16 @@ def _filled(sheet: Sheet, chunk: pd.DataFrame, name: str) -> list[object]:
 
 
 def _labels(sheet: Sheet, chunk: pd.DataFrame, name: str) -> list[Label]:
-    labels: list[Label] = []
-    for line, cell in zip(chunk.index, _filled(sheet, chunk, name), strict=True):
+    def checked(line: int, cell: object) -> Label:
         try:
-            labels += [sys.intern(cell)] if isinstance(cell, str) and cell else as_labels([cell])
+            return as_labels([cell])[0]
         except InputError:
             raise InputError(f"{sheet.path}, line {line}: the {name} {cell!r} is not an integer or a name") from None
-    return labels
+
+    return [
+        cell if type(cell) is int else sys.intern(cell) if type(cell) is str and cell else checked(line, cell)
+        for line, cell in zip(chunk.index.tolist(), _filled(sheet, chunk, name), strict=True)
+    ]
 
 
 def _numbers(
@@ -154,7 +157,8 @@ def _numbers(
             cells = cells.astype(str).str.translate(str.maketrans(",.", ".,"))
         numbers = numbers.copy(deep=False)
         numbers[column] = pd.to_numeric(cells, errors="coerce")
-    values = numbers.to_numpy(np.float64)
+    with np.errstate(over="ignore"):  # What overflows is refused below.
+        values = np.ascontiguousarray(numbers.to_numpy(np.float32))
     usable, faults = abs(values) <= LARGEST_VALUE, {}
     for row in np.flatnonzero(~usable.all(1)).tolist():
         column = features[usable[row].argmin()]
@@ -164,4 +168,4 @@ def _numbers(
         )
         if not skip_bad:
             raise InputError(f"{faults[row]}; repair it, or see --skip-bad, --ignore-column and --path-column")
-    return np.where(usable, values, np.nan).astype(np.float32), faults
+    return np.where(usable, values, np.nan) if faults else values, faults

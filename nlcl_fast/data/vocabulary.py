@@ -26,6 +26,8 @@ def _checked(label: Any, position: int) -> Label:
 def as_labels(labels: Any) -> list[Label]:
     """A batch's labels as plain Python values, from any sequence, array or tensor."""
     values = labels.tolist() if hasattr(labels, "tolist") else labels
+    if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu":
+        return values
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise InputError(f"labels must be a sequence with one label for each sample, not {values!r}")
     return [label if type(label) is int else _checked(label, position) for position, label in enumerate(values)]

@@ -64,6 +64,12 @@ def test_json_lines(table):
     assert part.samples.items(part.rows) == ["p", "q"]
 
 
+def test_json_lines_whose_types_vary(table):
+    records = [{"a": True, "b": "2.5", "label": 2**60 + 1}, {"a": 3, "b": 4, "label": 2.0}]
+    part = table("\n".join(map(json.dumps, records)), "data.jsonl")
+    assert (samples_of(part).tolist(), labels_of(part)) == ([[1, 2.5], [3, 4]], [2**60 + 1, 2])
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
