@@ -3,6 +3,7 @@
 import torch
 from torch.nn.functional import cross_entropy
 
+from nlcl_fast.engine import Adam
 from nlcl_fast.methods import Method, Settings, register
 from nlcl_fast.samplers.reservoir import admit_uniformly
 
@@ -18,7 +19,7 @@ class BalancedReplay(Method[BalancedSettings]):
 
     def __init__(self, setup, settings):
         super().__init__(setup, settings)
-        self.optimiser = self.engine.adam(list(self.model.parameters()), settings.lr)
+        self.optimiser = Adam(self.model.parameters(), settings.lr)
 
     def learn(self, x, y, positions):
         self.reserve(self.memory, len(x))

@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 from nlcl_fast.models import MODELS, build_model
+from nlcl_fast.models.cosines import fix_first_convolution
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -40,3 +41,13 @@ def test_the_seed_fixes_the_weights_and_nothing_else():
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_fixed_first_layer_holds_the_cosine_transform_with_both_signs():
+    model = build_model("resnet18", (3, 8, 8), 10, 0)
+    fix_first_convolution(model)
+    filters = next(model.parameters()).flatten(1)
+    waves = filters[:54:2]
+    torch.testing.assert_close(waves @ waves.T, torch.eye(27))
+    torch.testing.assert_close(filters[1:54:2], -waves)
+    torch.testing.assert_close(waves[0], torch.full((27,), 27**-0.5))

@@ -4,12 +4,14 @@ from nlcl_fast.engine.average import MovingAverage
 from nlcl_fast.engine.graph import Graphed
 from nlcl_fast.engine.modes import evaluating
 from nlcl_fast.engine.muon import Muon, split_hidden
+from nlcl_fast.engine.optimisers import SGD, Adam
 from nlcl_fast.engine.runtime import Engine
-from nlcl_fast.engine.sgd import SGD, cosine, forget_momentum, restart_schedule
+from nlcl_fast.engine.schedules import cosine, restart_schedule
 from nlcl_fast.engine.stash import Stash
 
 __all__ = [
     "SGD",
+    "Adam",
     "Engine",
     "Graphed",
     "MovingAverage",
@@ -17,7 +19,6 @@ __all__ = [
     "Stash",
     "cosine",
     "evaluating",
-    "forget_momentum",
     "restart_schedule",
     "split_hidden",
 ]

@@ -5,6 +5,8 @@ from collections import defaultdict
 import torch
 from torch import Tensor, nn
 
+from nlcl_fast.engine.optimisers import in_memory_order
+
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 4
 _BLOCK = 64
@@ -25,8 +27,7 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
 
 def _as_matrix(weight: Tensor) -> Tensor:
     """Outputs × the rest, as a view. The order of the columns does not affect the update."""
-    channels_last = weight.dim() == 4 and not weight.is_contiguous()
-    return (weight.permute(0, 2, 3, 1) if channels_last else weight).view(weight.shape[0], -1)
+    return in_memory_order(weight, weight).view(weight.shape[0], -1)
 
 
 class Muon:

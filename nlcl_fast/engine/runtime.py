@@ -133,20 +133,6 @@ class Engine:
         values = 4_000_000 if self._on_gpu else 400_000
         return samples.split(min(max(values // samples.shape[1:].numel(), 16), 1024))
 
-    def adam(self, parameters: list[nn.Parameter], lr: float | Tensor, decay: float = 0.0) -> torch.optim.AdamW:
-        """`decay` is decoupled, and only for matrices. The state exists at once, so that it can be loaded."""
-        groups: list[dict[str, Any]] = [{"params": parameters}]
-        if decay:
-            groups = [
-                {"params": [p for p in parameters if p.dim() > 1], "weight_decay": decay},
-                {"params": [p for p in parameters if p.dim() <= 1]},
-            ]
-        optimiser = torch.optim.AdamW(groups, lr, weight_decay=0, fused=True, capturable=self._on_gpu)
-        for parameter in parameters:
-            moments = {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
-            optimiser.state[parameter] = {"step": torch.zeros((), device=self.device), **moments}
-        return optimiser
-
     @staticmethod
     def descend(loss: Tensor, *optimisers: Optimiser, adjust: Callable[[], object] = lambda: None) -> None:
         """Take one step down `loss`, after `adjust` has had the gradients. None outlives it, so graphs share memory."""

@@ -13,10 +13,7 @@ def live_tensors(name: str, holder: Any) -> dict[str, Tensor]:
     """The tensors of a module, an optimiser or anything with a `state_dict`. Writing to them changes it."""
     if isinstance(holder, Tensor):
         return {name: holder}
-    if isinstance(holder, torch.optim.Optimizer):
-        rates = [group["lr"] for group in holder.param_groups if isinstance(group["lr"], Tensor)]
-        holder = {"lr": rates, **holder.state_dict()["state"]}
-    elif hasattr(holder, "state_dict"):
+    if hasattr(holder, "state_dict"):
         holder = holder.state_dict()
     if not isinstance(holder, Mapping | list | tuple):
         return {}

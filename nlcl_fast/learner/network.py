@@ -155,7 +155,7 @@ class Network:
                 model = nn.Sequential(self.given, linear((self.outputs,), width)).train()
         else:
             model = nn.Sequential(self.given, OutputOrder(width))
-        setup = Setup(engine, model, views, width, known, options.memory, self.fine_tunes, trusted)
+        setup = Setup(engine, model, views, width, known, options.memory, self.fine_tunes, trusted, self.given is None)
         return method_type(setup, options.method_settings.scaled())
 
     @property

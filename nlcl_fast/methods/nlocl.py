@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from nlcl_fast import ops
-from nlcl_fast.engine import SGD, MovingAverage, cosine, forget_momentum
+from nlcl_fast.engine import SGD, MovingAverage, cosine
 from nlcl_fast.losses import PrototypeLoss, QueueLoss
 from nlcl_fast.methods.base import Method
 from nlcl_fast.methods.settings import MAX_BATCH, Batch, Length, Settings
@@ -107,7 +107,7 @@ class NLOCL(Method[NLOCLSettings]):
             store.columns["soft_labels"][slots] = self.one_hot(store.labels[slots])
 
     def _warm_up(self, x: Tensor, y: Tensor) -> None:
-        forget_momentum(self.optimiser)
+        self.optimiser.forget_momentum()
         self.optimiser.set_lr(self.settings.warmup_lr)
         for _ in range(self.settings.warmup_epochs):
             for index in self._shuffled(torch.arange(len(x), device=self.device)):
@@ -124,7 +124,7 @@ class NLOCL(Method[NLOCLSettings]):
         settings = self.settings
         self.net2.restart()
         self.queue.clear()
-        forget_momentum(self.optimiser)
+        self.optimiser.forget_momentum()
         if settings.reset_soft_labels:
             self.noisy.columns["soft_labels"][noisy_rows] = self.one_hot(self.noisy.labels_at(noisy_rows))
 

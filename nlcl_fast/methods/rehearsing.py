@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from nlcl_fast import ops
-from nlcl_fast.engine import SGD, forget_momentum, restart_schedule
+from nlcl_fast.engine import SGD, restart_schedule
 from nlcl_fast.methods.settings import Restarts, Settings
 from nlcl_fast.methods.setup import Privilege, Setup
 from nlcl_fast.methods.stepwise import Stepwise
@@ -77,5 +77,5 @@ class Rehearsing(Stepwise[SettingsT]):
 
     def end_task(self) -> Iterator[int]:
         yield from super().end_task()
-        forget_momentum(self.optimiser)
+        self.optimiser.forget_momentum()
         self.optimiser.set_lr(self.settings.online_lr)

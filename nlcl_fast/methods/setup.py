@@ -24,3 +24,5 @@ class Setup(NamedTuple):
     pretrained: bool = False
     trusted: tuple[Tensor, Tensor] | None = None
     """Samples and their right labels, for a method with that privilege."""
+    blank: bool = True
+    """Whether the model is a new one of ours, whose weights a method may set as it likes."""

@@ -19,7 +19,8 @@ class MaxPool(nn.Module):
 
 class GlobalMean(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
-        return nn.functional.adaptive_avg_pool2d(features, 1).flatten(1)
+        # So the gradient comes back channels-last. Any other layout would slow each layer that it passes.
+        return features.permute(0, 2, 3, 1).mean((1, 2))
 
 
 def pools(model: nn.Module) -> bool:

@@ -55,8 +55,10 @@ class RainbowSampler(ScoringSampler):
     def _perturbed(self, inputs: Tensor) -> Tensor:
         generator = self._chance(inputs.device)
         if is_picture(inputs):
-            aspect = inputs.shape[3] / inputs.shape[2]
-            return picture_views(inputs, PHOTOS.jitter.draw(VOTES, inputs.device, aspect=aspect, generator=generator))
+            plans = PHOTOS.jitter.draw(
+                VOTES, inputs.device, size=(inputs.shape[2], inputs.shape[3]), generator=generator
+            )
+            return picture_views(inputs, plans)
         if not inputs.is_floating_point():
             return inputs[None]
         noise = torch.randn(VOTES, 1, *inputs.shape[1:], dtype=inputs.dtype, device=inputs.device, generator=generator)

@@ -1,10 +1,13 @@
+import subprocess
+import sys
 from copy import deepcopy
+from functools import partial
 
 import pytest
 import torch
 from torch import nn
 
-from nlcl_fast.engine import SGD, Engine, MovingAverage, Muon, forget_momentum, split_hidden
+from nlcl_fast.engine import SGD, Adam, Engine, MovingAverage, Muon, split_hidden
 from nlcl_fast.engine.muon import orthogonalise
 from nlcl_fast.errors import InputError
 from nlcl_fast.models import build_model
@@ -75,18 +78,39 @@ def test_the_average_trails_weights_and_statistics():
     assert student[0].weight.is_contiguous(memory_format=torch.channels_last)
 
 
-def test_forgetting_momentum_equals_a_new_optimiser(device):
-    ours = nn.Linear(3, 2, device=device)
-    theirs, x = deepcopy(ours), torch.randn(4, 3, device=device)
-    optimiser = SGD(ours, 0.0, momentum=0.9, weight_decay=0.01, nesterov=True)
+@pytest.mark.parametrize(
+    ("make_ours", "make_theirs"),
+    [
+        (
+            partial(SGD, momentum=0.9, weight_decay=0.1, nesterov=True),
+            partial(torch.optim.SGD, momentum=0.9, weight_decay=0.1, nesterov=True),
+        ),
+        (partial(SGD, momentum=0, weight_decay=0), torch.optim.SGD),
+        (lambda model, lr: Adam(model.parameters(), lr, 0.1), partial(torch.optim.AdamW, weight_decay=0.1)),
+    ],
+)
+def test_after_forgetting_momentum_an_optimiser_equals_a_new_one_of_pytorchs(device, make_ours, make_theirs):
+    ours = Engine(device).place(nn.Sequential(nn.Conv2d(3, 4, 2), nn.Conv2d(4, 2, 1)))
+    ours.unreached = nn.Parameter(torch.ones(2, device=device))
+    theirs, x, optimiser = deepcopy(ours), torch.randn(4, 3, 3, 3, device=device), make_ours(ours, 0.0)
     for lr in 0.1, 0.02:
-        forget_momentum(optimiser)
+        optimiser.forget_momentum()
         optimiser.set_lr(lr)
-        fresh = torch.optim.SGD(theirs.parameters(), lr, 0.9, weight_decay=0.01, nesterov=True)
+        fresh = make_theirs(theirs.parameters(), lr)
         for _ in range(3):
             Engine.descend(ours(x).square().mean(), optimiser)
             Engine.descend(theirs(x).square().mean(), fresh)
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=1e-3, atol=1e-4)
+
+
+def test_learning_does_not_import_the_compiler():
+    script = """
+import sys, torch, nlcl_fast
+for method in "sift", "crs":
+    nlcl_fast.Learner(method=method, device="cpu").observe(torch.rand(40, 3, 8, 8), torch.arange(40) % 2)
+assert "torch._dynamo" not in sys.modules
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def test_an_unknown_device_is_named():

@@ -52,9 +52,8 @@ def test_one_step_a_batch_and_nothing_grows(name):
     list(method.end_task())
     addresses = [column.data_ptr() for column in method.memory.columns.values()]
     feed(method, 30, size=10)
-    # sift trains on two views of each arrival.
     assert len(trained) == method.steps_taken == 30
-    assert max(trained) == {"sift": 30, "ntd": 20, "crs": 20}[name]
+    assert max(trained) == 20
     columns = method.memory.columns.values()
     assert [column.data_ptr() for column in columns] == addresses
     assert not any(column.requires_grad for column in columns)

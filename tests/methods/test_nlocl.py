@@ -21,9 +21,7 @@ def weights(method):
 def test_the_published_order_of_work():
     method, steps, sets = small(), [], []
     method.model.register_forward_hook(
-        lambda model, _x, _z: (
-            steps.append(round(method.optimiser.param_groups[0]["lr"].item(), 4)) if model.training else None
-        )
+        lambda model, _x, _z: steps.append(round(method.optimiser.lr.item(), 4)) if model.training else None
     )
     fine_tune = method._fine_tune
     method._fine_tune = lambda *rows: (sets.append(rows), fine_tune(*rows))

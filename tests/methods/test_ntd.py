@@ -18,7 +18,7 @@ def test_the_published_order_of_work():
     method, calls = make_method("ntd", capacity=20, batch=8, epochs=2), []
 
     def record(model, inputs, _):
-        lr = method.optimiser.param_groups[0]["lr"].item()
+        lr = method.optimiser.lr.item()
         calls.append((len(inputs[0]), round(lr, 5)) if model.training else tuple(inputs[0].shape))
 
     method.model.register_forward_hook(record)

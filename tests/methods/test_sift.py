@@ -4,6 +4,7 @@ import torch
 from nlcl_fast import Learner, ops
 from nlcl_fast.engine import Engine
 from nlcl_fast.methods.sift.labels import LabelModel
+from nlcl_fast.models import build_model
 from tests.methods.helpers import feed, make_method
 
 
@@ -57,7 +58,7 @@ def test_a_label_at_the_background_rate_is_doubted(labels):
 
 
 def test_rare_labels_that_the_teacher_agrees_with_are_not_doubted(labels):
-    assert arrive(labels, TWO_PRESENT, 200, agreeing=range(10)).tolist() == pytest.approx([0.6] * 10)
+    assert arrive(labels, TWO_PRESENT, 200, agreeing=range(10)).tolist() == pytest.approx([0.55] * 10)
 
 
 def test_a_few_classes_that_go_quiet_are_doubted(labels):
@@ -93,6 +94,7 @@ def test_purity_by_hand():
     method = with_teacher(
         make_method("sift", model="mlp", classes=5, noise_floor=False), [[0.2] * 5, [0.1, 0.9, 0, 0, 0]]
     )
+    method.offered = 1
     offer(method, 0)
     offer(method, 1)
     assert method.memory.scores[:2].tolist() == pytest.approx([-0.6, -0.06 / 0.15], abs=1e-4)
@@ -119,6 +121,42 @@ def test_however_old_a_right_label_outlasts_a_new_wrong_one():
     assert method.positions[0] == 1
 
 
+def test_belief_in_a_stored_label_only_falls():
+    method = with_teacher(make_method("sift", model="mlp", classes=2, capacity=8), [[0.6, 0.4]] * 2)
+    for brightness in 0, 1:
+        offer(method, brightness)
+    offer(with_teacher(method, [[1.0, 0], [0.1, 0.9]]), 0)
+    assert method.memory.columns["belief"][:2].tolist() == pytest.approx([0.6, 0.55])
+
+
+def test_the_earliest_samples_give_way_much_later():
+    method = with_teacher(
+        make_method("sift", model="mlp", classes=2, capacity=1, noise_floor=False), [[1.0, 0], [0.8, 0.2]]
+    )
+    offer(method, 0)
+    method.offered = 100
+    offer(method, 1)
+    assert method.positions[0] == 100
+
+
+def test_old_classes_get_more_help_as_the_memory_is_replayed():
+    method = make_method("sift", model="mlp", capacity=64)
+    for steps, mix in (0, 0.6), (64, 0.4), (10**6, 0.2):
+        method.steps.fill_(steps)
+        assert method._prior_mix().item() == pytest.approx(mix)
+
+
+@pytest.mark.parametrize(("channels", "own", "fixed"), [(3, False, True), (1, False, False), (3, True, False)])
+def test_the_first_layer_is_fixed_only_in_our_networks_for_photos(channels, own, fixed):
+    learner = Learner(model=build_model("compact", (3, 8, 8), 2, 0) if own else "compact", device="cpu")
+    x, y = torch.rand(16, channels, 8, 8), torch.arange(16) % 2
+    learner.observe(x, y)
+    weight = next(learner._core.method.model.parameters())
+    before = weight.clone()
+    learner.observe(x, y)
+    assert torch.equal(weight, before) == fixed
+
+
 def test_the_loss_is_the_recipe(monkeypatch):
     method, seen = make_method("sift", Engine("cpu", "float32"), model="mlp", classes=5, noise_floor=False), {}
     y = torch.tensor([2, 2, 2])
@@ -127,6 +165,6 @@ def test_the_loss_is_the_recipe(monkeypatch):
     feed(method, 2, size=3, labels=y)
 
     logits, noise = seen["logits"], torch.full((5, 5), 0.1).fill_diagonal_(0.6)
-    truth, prior = logits.softmax(1), 0.65 * noise[2] + 0.35 / 5
+    truth, prior = logits.softmax(1), 0.4 * noise[2] + 0.6 / 5
     losses = (truth @ prior / (truth @ noise[2])).log()
-    torch.testing.assert_close(seen["loss"], losses[:6].mean() + 1.5 * losses[6:].mean() - 0.2 * truth.log().mean())
+    torch.testing.assert_close(seen["loss"], losses[:3].mean() + losses[3:].mean() - 0.2 * truth.log().mean())

@@ -121,10 +121,20 @@ def test_jitter_covers_its_ranges():
 
 
 def test_rotation_keeps_right_angles_in_a_wide_picture():
-    matrices = ops.Jitter(rotation=1.0).draw(5, "cpu", aspect=2.0)[:, :6].view(5, 2, 3)[..., :2]
+    matrices = ops.Jitter(rotation=1.0).draw(5, "cpu", size=(8, 16))[:, :6].view(5, 2, 3)[..., :2]
     sides = torch.tensor([2.0, 1])
     in_pixels = sides[:, None] * matrices / sides
     assert_close(in_pixels @ in_pixels.mT, torch.eye(2).expand(5, 2, 2))
+
+
+def test_crisp_plans_only_move_pixels():
+    pictures, jitter = torch.randint(2, (200, 1, 6, 10)).float(), ops.Jitter(0.5, (0.6, 0.8), 1.0, 0.3, crisp=0.7)
+    moved = ops.augment(pictures, jitter.draw(200, "cpu", size=(6, 10)))
+    unblurred = ((moved - moved.round()).abs() < 1e-4).flatten(1).all(1)
+    assert unblurred.float().mean().item() == pytest.approx(0.7, abs=0.1)
+    assert not torch.allclose(moved[unblurred], pictures[unblurred], atol=0.5)
+    with pytest.raises(ValueError, match="need the pictures' size"):
+        jitter.draw(1, "cpu")
 
 
 def test_no_jitter_changes_nothing():

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
 from nlcl_fast import ops
-from nlcl_fast.engine import SGD, cosine, forget_momentum
+from nlcl_fast.engine import SGD, cosine
 from nlcl_fast.methods.base import Method
 from nlcl_fast.methods.rivals.objectives import log_probabilities
 from nlcl_fast.methods.settings import MAX_BATCH, Batch, Length, Settings
@@ -55,7 +55,7 @@ class CNLL(Method[CNLLSettings]):
         self._mix_match_step = self.training_step(self._mix_match_on)
 
     def learn(self, x: Tensor, y: Tensor, positions: Tensor) -> None:
-        forget_momentum(self.optimiser)
+        self.optimiser.forget_momentum()
         self.optimiser.set_lr(self.settings.warmup_lr)
         for _ in range(self.settings.warmup_epochs):
             for index in self.minibatches(len(x), 2 * self.settings.minibatch):
@@ -87,7 +87,7 @@ class CNLL(Method[CNLLSettings]):
         (clean, labels), (noisy, _) = _joined(self.clean_pool, self.memory), _joined(self.noisy_pool, self.noisy)
         noisy = noisy if len(noisy) else clean
         steps = -(-len(clean) // settings.minibatch)
-        forget_momentum(self.optimiser)
+        self.optimiser.forget_momentum()
         for epoch in range(settings.epochs):
             self.optimiser.set_lr(cosine(epoch / settings.epochs, settings.lr, settings.least_lr))
             sides = (

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
 
 from nlcl_fast import ops
-from nlcl_fast.engine import SGD, Stash, forget_momentum, restart_schedule
+from nlcl_fast.engine import SGD, Stash, restart_schedule
 from nlcl_fast.methods.rivals.objectives import Host, Objective
 from nlcl_fast.methods.settings import Restarts, Settings
 from nlcl_fast.methods.setup import Setup
@@ -44,7 +44,7 @@ class GDumb(Host[GDumbSettings]):
     def rehearse(self, epoch: int) -> None:
         if epoch == 0:
             self.untrained.put_back()
-            forget_momentum(self.optimiser)
+            self.optimiser.forget_momentum()
         self.objective.offline(epoch, self.memory_epochs)
         self.optimiser.set_lr(restart_schedule(epoch - 1, self.settings.lr, self.settings.least_lr))
         for slots in self.minibatches(self.stored, self.settings.batch):
@@ -57,5 +57,5 @@ class GDumb(Host[GDumbSettings]):
             loss = ops.soft_label_loss(self.logits(inputs), targets)
         else:
             loss, _ = self.objective(self.views.inputs(samples), labels, slots)
-        parameters = self.optimiser.param_groups[0]["params"]
+        parameters = self.optimiser.parameters
         self.engine.descend(loss, self.optimiser, adjust=lambda: clip_grad_norm_(parameters, 10, foreach=True))

@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils import clip_grad_value_
 
 from nlcl_fast import ops
-from nlcl_fast.engine import Stash, cosine, forget_momentum
+from nlcl_fast.engine import Adam, Stash, cosine
 from nlcl_fast.methods.base import Method
 from nlcl_fast.methods.settings import Batch, Length, Settings
 from nlcl_fast.methods.setup import Setup
@@ -54,15 +54,14 @@ class SPR(Method[SPRSettings]):
             self.engine.place(Embedded(deepcopy(self.model), 512, 256, seed=self.engine.seed + n)) for n in range(2)
         )
         self.untrained = Stash(self.expert)
-        self._expert_optimiser, self._base_optimiser, self.tuner = map(self._adam, (self.expert, self.base, self.model))
+        self._expert_optimiser, self._base_optimiser, self.tuner = (
+            Adam(network.parameters(), self._lr) for network in (self.expert, self.base, self.model)
+        )
         self._expert_step = self.training_step(partial(self._contrast_on, self.expert, self._expert_optimiser))
         self._base_step = self.training_step(partial(self._contrast_on, self.base, self._base_optimiser))
         self._tuning_step = self.training_step(self._tune_on)
         self.arrivals = torch.zeros(self.classes, dtype=torch.int64, device=self.device)
         self.memory_epochs = settings.epochs
-
-    def _adam(self, network: nn.Module) -> torch.optim.Optimizer:
-        return self.engine.adam([p for p in network.parameters() if p.requires_grad], self._lr)
 
     def learn(self, x: Tensor, y: Tensor, positions: Tensor) -> None:
         self.untrained.put_back()
@@ -74,8 +73,8 @@ class SPR(Method[SPRSettings]):
         columns, features = {"samples": x, "positions": positions}, self.outputs(self.expert, x)[1]
         admit_central(self.memory, y, columns, self.engine.generator, features, self.arrivals)
 
-    def _anneal(self, optimiser: torch.optim.Optimizer, rounds: int, train: Callable[[], None]) -> None:
-        forget_momentum(optimiser)
+    def _anneal(self, optimiser: Adam, rounds: int, train: Callable[[], None]) -> None:
+        optimiser.forget_momentum()
         for done in range(rounds):
             self._lr.fill_(cosine(done / rounds, self.settings.lr, 0))
             train()
@@ -86,7 +85,7 @@ class SPR(Method[SPRSettings]):
         for index in self.minibatches(len(x), self.settings.base_batch - replayed):
             self._base_step(torch.cat([x[index], self.samples[self.memory.draw(replayed, self.engine.generator)]]))
 
-    def _contrast_on(self, network: nn.Module, optimiser: torch.optim.Optimizer, samples: Tensor) -> None:
+    def _contrast_on(self, network: nn.Module, optimiser: Adam, samples: Tensor) -> None:
         """NT-Xent, which is supervised contrast with a class for each sample."""
         twice = torch.arange(len(samples), device=self.device).repeat(2)
         _, projections = self.engine.forward(network, self.views.contrasted_inputs(samples, twice))
@@ -95,7 +94,7 @@ class SPR(Method[SPRSettings]):
     def rehearse(self, epoch: int) -> None:
         if epoch == 0:  # No loss has reached the base's classifier, so this also gives a new one.
             self.model.load_state_dict(self.base.get_submodule("model").state_dict())
-            forget_momentum(self.tuner)
+            self.tuner.forget_momentum()
         batches = self.minibatches(self.stored, self.settings.minibatch)
         for step, slots in enumerate(batches, epoch * len(batches)):
             self._lr.fill_(self.settings.classifier_lr * 0.1 ** (step // 300))

@@ -1,13 +1,14 @@
 """sift: learn the true class under a flat prior, while the loss explains label noise and drift."""
 
+from collections import defaultdict
 from typing import ClassVar
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from nlcl_fast import ops
-from nlcl_fast.engine import MovingAverage, Muon, split_hidden
+from nlcl_fast.engine import Adam, MovingAverage, Muon, split_hidden
 from nlcl_fast.engine.runtime import Optimiser
 from nlcl_fast.methods.settings import Batch, Settings
 from nlcl_fast.methods.setup import Setup
@@ -16,11 +17,14 @@ from nlcl_fast.methods.sift.keeping import Keeper
 from nlcl_fast.methods.sift.labels import LabelModel
 from nlcl_fast.methods.stepwise import Stepwise
 from nlcl_fast.methods.views import VectorViews
+from nlcl_fast.models.cosines import fix_first_convolution
 from nlcl_fast.models.heads import BothWays, classifier
 from nlcl_fast.models.vectors import Shallow
 from nlcl_fast.samplers import SlotStore
 
-MEMORY_WEIGHT = 1.5
+SHIFT_RATE = 10
+"""BatchNorm's shifts learn this many times as fast as Adam's other parameters."""
+MIX_SCALE, LEAST_MIX, MOST_MIX = 3.2, 0.2, 0.6
 SLOWEST_TEACHER, CATCH_UP = 0.005, 3.0
 HEAD_START_STEPS = 200
 
@@ -28,14 +32,16 @@ HEAD_START_STEPS = 200
 class SiftSettings(Settings, frozen=True):
     first_batch: int | None = Field(None, gt=0)
     replay: Batch = 64
+    views: int = Field(1, ge=1, le=8)
     lr: float = Field(0.004, gt=0)
     adam_lr: float = Field(0.001, gt=0)
-    head_start: float = Field(5.0, ge=0)
+    head_start: float = Field(3.0, ge=0)
     weight_decay: float = Field(0.05, ge=0)
     adam_decay: float = Field(0.0, ge=0)
     strength: float = Field(1.0, ge=0, le=2)
     trust: float | None = Field(None, gt=0, lt=1)
-    prior_mix: float = Field(0.35, gt=0, le=1)
+    purity_cap: float = Field(0.95, gt=0, le=1)
+    prior_mix: float | None = Field(None, gt=0, le=1)
     flatten: float = Field(0.2, ge=0)
     noise_floor: bool = True
 
@@ -50,8 +56,8 @@ class Sift(Stepwise[SiftSettings]):
     scores_arrivals = True
     defaults_for: ClassVar = {
         "pretrained": {"lr": 2e-4, "head_start": 0},
-        "grey": {"strength": 2},
-        "grey, mlp": {"flatten": 0.6, "weight_decay": 0.2, "prior_mix": 0.5},  # It memorises wrong labels readily.
+        "grey": {"strength": 2, "views": 2},
+        "grey, mlp": {"flatten": 0.6, "weight_decay": 0.2, "prior_mix": 0.5, "purity_cap": 0.92},
         "demo": {"batch": 8},
         "vectors": {"first_batch": 8, "batch": 256, "strength": 0.5, "prior_mix": 0.7, "head_start": 0},
         "linear": {"lr": 0.015, "adam_lr": 0.02},
@@ -63,13 +69,16 @@ class Sift(Stepwise[SiftSettings]):
 
     def __init__(self, setup: Setup, settings: SiftSettings) -> None:
         super().__init__(setup, settings)
+        if setup.blank and self.views.photographic:
+            fix_first_convolution(self.model)
         self.teacher = MovingAverage(self.model)
         self.predictor = BothWays(self.teacher.model) if self.views.mirrors else self.teacher.model
-        self._least_rates = torch.tensor([settings.lr, settings.adam_lr], dtype=torch.float32, device=self.device)
+        rates = settings.lr, settings.adam_lr, SHIFT_RATE * settings.adam_lr
+        self._least_rates = torch.tensor(rates, dtype=torch.float32, device=self.device)
         self._rates = self._least_rates.clone()
         self.optimisers = self._fine_tuners() if setup.pretrained else self._optimisers()
         self.labels = LabelModel(self.classes, self.known, settings.trust, self.device)
-        self._keeper = Keeper(self.memory, settings.batch)
+        self._keeper = Keeper(self.memory, settings.batch, settings.purity_cap)
         self.steps = torch.zeros((), dtype=torch.int64, device=self.device)
 
         self.discriminant = None
@@ -78,16 +87,20 @@ class Sift(Stepwise[SiftSettings]):
             self.teacher.model.solved = self.model.solved  # An average of it would only lag.
 
     def _optimisers(self) -> list[Optimiser]:
-        (hidden, others), (lr, adam_lr) = split_hidden(self.model), self._rates
-        muon = Muon(hidden, lr, self.settings.weight_decay, self.engine.dtype)
-        return [muon, self.engine.adam(others, adam_lr, self.settings.adam_decay)] if others else [muon]
+        (hidden, others), (lr, adam_lr, shift_lr) = split_hidden(self.model), self._rates
+        shifts = {layer.bias for layer in self.model.modules() if isinstance(layer, nn.BatchNorm2d)}
+        groups = defaultdict(list)
+        for parameter in others:
+            groups[parameter in shifts, self.settings.adam_decay * (parameter.dim() > 1)].append(parameter)
+        adams = [Adam(group, shift_lr if shift else adam_lr, decay) for (shift, decay), group in groups.items()]
+        return [Muon(hidden, lr, self.settings.weight_decay, self.engine.dtype), *adams]
 
     def _fine_tuners(self) -> list[Optimiser]:
         """Muon's steps are all of one size, which would undo what the layers have learned."""
         head = set(classifier(self.model).parameters())
         trained = [p for p in self.model.parameters() if p.requires_grad]
         groups = [p for p in trained if p not in head], [p for p in trained if p in head]
-        return [self.engine.adam(group, rate) for group, rate in zip(groups, self._rates, strict=True) if group]
+        return [Adam(group, rate) for group, rate in zip(groups, self._rates[:2], strict=True) if group]
 
     def know(self, classes: int) -> None:
         super().know(classes)
@@ -132,26 +145,31 @@ class Sift(Stepwise[SiftSettings]):
         after_change = CATCH_UP / (40 + self.labels.given.steady_steps)
         return (9 / (10 + self.steps)).maximum(after_change).clamp(min=SLOWEST_TEACHER)
 
+    def _prior_mix(self) -> Tensor:
+        """A memory that has often been replayed is known by heart, so its classes need more help against new ones."""
+        replays = self.steps * (self.settings.replay / self.memory.capacity)
+        return (MIX_SCALE * replays.rsqrt()).clamp(LEAST_MIX, MOST_MIX)
+
     def _teacher_probabilities(self, samples: Tensor) -> Tensor:
         return self.view_logits(self.views.inputs(samples)[None])[0].softmax(1, torch.float32)
 
     def _train(self, rows: Tensor, y: Tensor, replayed: int, strength: float, stream_noise: Tensor) -> None:
-        """One step on two views of each arrival, and on one view of each of a class-balanced draw from memory."""
+        """One step on the arrivals and a class-balanced draw from memory."""
         settings, generator = self.settings, self.engine.generator
         class_sizes = self.memory.class_sizes(self.classes)
         slots = self.memory.draw(replayed, generator, rarity=class_sizes[self.memory.labels.clamp(min=0)])
-        index = torch.cat([rows, rows, slots])
+        index = torch.cat([*[rows] * settings.views, slots])
         logits = self.logits(self.views.jittered_inputs(self.samples, index, strength))
 
-        prior = self.labels.prior(stream_noise, settings.prior_mix)
-        # Flattening is one mean over all rows, whatever weight each part of the loss has.
+        prior = self.labels.prior(stream_noise, settings.prior_mix or self._prior_mix())
+        # Flattening is one mean over all rows, though each part of the loss is a mean of its own.
         flatten = settings.flatten / len(index)
-        fresh, old = logits.split([2 * len(y), replayed])
-        stream_loss = ops.sift_loss(fresh, torch.cat([y, y]), prior, stream_noise, flatten=flatten * len(fresh))
+        fresh, old = logits.split([settings.views * len(y), replayed])
+        stream_loss = ops.sift_loss(fresh, y.repeat(settings.views), prior, stream_noise, flatten=flatten * len(fresh))
         memory_loss = ops.sift_loss(
-            old, self.memory.labels[slots], prior, self.labels.plain_noise, flatten=flatten * replayed / MEMORY_WEIGHT
+            old, self.memory.labels[slots], prior, self.labels.plain_noise, flatten=flatten * replayed
         )
         # A short stream must be learned in few steps, and a long one is learned better in small ones.
         boost = 1 + settings.head_start / (1 + (self.steps / HEAD_START_STEPS).square())
         torch.mul(self._least_rates, boost, out=self._rates)
-        self.engine.descend(stream_loss + MEMORY_WEIGHT * memory_loss, *self.optimisers)
+        self.engine.descend(stream_loss + memory_loss, *self.optimisers)

@@ -31,8 +31,8 @@ class LabelModel:
 
     def know(self, classes: int) -> None:
         self._even[:classes] = 1 / classes
-        # With fewer than five classes, 0.6 would be too close to chance.
-        self._trust.fill_(self._given_trust or max(0.6, (1 + 1 / max(classes, 2)) / 2))
+        # Halfway from chance to certainty.
+        self._trust.fill_(self._given_trust or (1 + 1 / max(classes, 2)) / 2)
         self._classes.fill_(classes)
         self._median_rank.fill_(classes // 2)
         self.plain_noise.copy_(ops.noise_matrix(self._trust, self._even))
@@ -66,7 +66,7 @@ class LabelModel:
         own = ops.noise_rows(noise, labels).gather(1, labels[:, None])[:, 0]
         return own.logit(1e-6) + (self._classes - 1).clamp(min=1).log()
 
-    def prior(self, noise: Tensor, evenness: float) -> Tensor:
+    def prior(self, noise: Tensor, evenness: Tensor | float) -> Tensor:
         """The shares of the true classes among arrivals, moved toward even ones."""
         return (ops.true_shares(noise, self.given.shares) * self._even.sign()).lerp(self._even, evenness)
 

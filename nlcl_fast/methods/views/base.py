@@ -15,6 +15,7 @@ class Views(ABC):
     """`inputs` in plain PyTorch, for a predictor that must run without this library."""
     mirrors = False
     """Whether a mirrored sample is of the same class."""
+    photographic = False
 
     def __init__(self, form: Form, engine: Engine) -> None:
         self.form, self._device, self._generator = form, engine.device, engine.generator

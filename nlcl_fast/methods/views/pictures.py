@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,6 +10,9 @@ from nlcl_fast.data.styles import Style
 from nlcl_fast.engine import Engine
 from nlcl_fast.methods.views.base import Views
 from nlcl_fast.ops.augment.plans import crop_size
+
+CRISP_PHOTOS = 0.7
+"""Resampling blurs the texture that one pass learns from, so most photos are spared it."""
 
 
 class _PictureNormaliser(nn.Module):
@@ -34,6 +38,7 @@ class PictureViews(Views):
             "channels_last": engine.channels_last,
         }
         self.normaliser, self.mirrors = _PictureNormaliser(style, self._white), style.mirrors
+        self.photographic = style.photographic
 
     def inputs(self, samples: Tensor, mix: Tensor | None = None) -> Tensor:
         return ops.augment(samples, ops.still_plans(self._device).expand(len(samples), -1), mix=mix, **self._format)
@@ -46,7 +51,7 @@ class PictureViews(Views):
 
     def strong(self, samples: Tensor, index: Tensor) -> Tensor:
         """The weak view and, for photos, AutoAugment's CIFAR-10 policy."""
-        if not self._style.photographic:
+        if not self.photographic:
             return self.weak(samples, index)
         if not self._auto_augments:
             return self._jittered(samples, index, self._style.jitter)
@@ -55,8 +60,8 @@ class PictureViews(Views):
         return ops.auto_augment(samples, torch.cat([crops, policy], 1), index=index)
 
     def jittered_inputs(self, samples: Tensor, index: Tensor, strength: float) -> Tensor:
-        plans = self._plans(self._style.jitter.weakened(strength), len(index))
-        return ops.augment(samples, plans, index=index, **self._format)
+        jitter = replace(self._style.jitter.weakened(strength), crisp=CRISP_PHOTOS * self.photographic)
+        return ops.augment(samples, self._plans(jitter, len(index)), index=index, **self._format)
 
     def cutmix(self, samples: Tensor, labels: Tensor, classes: int, chance: float) -> tuple[Tensor, Tensor]:
         size = self._height, self._width
@@ -64,7 +69,7 @@ class PictureViews(Views):
         return self.inputs(samples, mix), ops.mix_targets(labels, classes, mix, *size)
 
     def contrasted_inputs(self, samples: Tensor, index: Tensor) -> Tensor:
-        changes = {"mirror": self._style.jitter.mirror, "colour": 0.5 * self._style.photographic}
+        changes = {"mirror": self._style.jitter.mirror, "colour": 0.5 * self.photographic}
         plans = ops.draw_resized_crops(len(index), self._device, generator=self._generator, **changes)
         return ops.augment(samples, plans, index=index, **self._format)
 
@@ -73,7 +78,7 @@ class PictureViews(Views):
         return ops.views(samples, ops.five_crops(self._height, self._width, self._device), size=size, **self._format)
 
     def _plans(self, jitter: ops.Jitter, rows: int) -> Tensor:
-        return jitter.draw(rows, self._device, aspect=self._width / self._height, generator=self._generator)
+        return jitter.draw(rows, self._device, size=(self._height, self._width), generator=self._generator)
 
     def _jittered(self, samples: Tensor, index: Tensor, jitter: ops.Jitter) -> Tensor:
         plans = self._plans(jitter, len(index))

@@ -5,7 +5,7 @@ A plan is nine numbers: a 2 × 3 matrix from output to source coordinates, which
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -50,6 +50,10 @@ def draw_resized_crops(
     return torch.stack([*matrix, *(1 + colour * factors * (coin < 0))], 1)
 
 
+def _to_whole_pixels(shift: Tensor, side: int) -> Tensor:
+    return (shift * (side / 2)).round() * (2 / side)
+
+
 @dataclass(frozen=True)
 class Jitter:
     """Ranges from which each sample's geometry and colour are drawn uniformly. The defaults change nothing."""
@@ -68,27 +72,41 @@ class Jitter:
     saturation: float = 0.0
     grey: float = 0.0
     """The chance of losing all colour."""
+    crisp: float = 0.0
+    """The chance of being neither scaled nor turned, and shifted by whole pixels, so that nothing is blurred."""
 
     def weakened(self, strength: float) -> "Jitter":
         """The same, with each range and the chance of grey multiplied by `strength`."""
         low, high = (1 + strength * (bound - 1) for bound in self.scale)
-        spreads = self.rotation, self.shift, self.brightness, self.contrast, self.saturation, self.grey
-        return Jitter(self.mirror, (low, high), *(strength * spread for spread in spreads))
+        spreads = "rotation", "shift", "brightness", "contrast", "saturation", "grey"
+        return replace(self, scale=(low, high), **{name: strength * getattr(self, name) for name in spreads})
 
     def draw(
-        self, rows: int, device: Device, *, aspect: float = 1.0, generator: torch.Generator | None = None
+        self,
+        rows: int,
+        device: Device,
+        *,
+        size: tuple[int, int] | None = None,
+        generator: torch.Generator | None = None,
     ) -> Tensor:
-        """`[rows, 9]` plans. `aspect` is width over height, and keeps rotation from shearing."""
+        """`[rows, 9]` plans for pictures of this height and width. Without `size`, they are taken to be square."""
+        if self.crisp and size is None:
+            raise ValueError("crisp plans need the pictures' size")
+        height, width = size or (1, 1)
         ranges = (
             self.scale,
             *[(-spread, spread) for spread in (self.rotation, 2 * self.shift, 2 * self.shift)],
             *[(1 - spread, 1 + spread) for spread in (self.brightness, self.contrast, self.saturation)],
-            *[(-chance, 1 - chance) for chance in (self.mirror, self.grey)],  # Negative with that chance.
+            *[(-chance, 1 - chance) for chance in (self.mirror, self.grey, self.crisp)],  # Negative with that chance.
         )
         low, high = constant(ranges, torch.device(device)).T[:, :, None]
         draws = low.lerp(high, torch.rand(len(ranges), rows, dtype=torch.float32, device=device, generator=generator))
-        scale, angle, x, y, brightness, contrast, saturation, mirror, grey = draws
+        scale, angle, x, y, brightness, contrast, saturation, mirror, grey, crisp = draws
+        if self.crisp:
+            smooth = crisp >= 0
+            scale, angle = scale.where(smooth, 1), angle * smooth
+            x, y = x.where(smooth, _to_whole_pixels(x, width)), y.where(smooth, _to_whole_pixels(y, height))
         cos, sin = scale * angle.cos(), scale * angle.sin()
         side = torch.where(mirror < 0, -1.0, 1.0)
-        matrix = cos * side, sin / -aspect, x, sin * side * aspect, cos, y
+        matrix = cos * side, sin * (-height / width), x, sin * side * (width / height), cos, y
         return torch.stack([*matrix, brightness, contrast, saturation * (grey >= 0)], 1)
