@@ -1,5 +1,6 @@
 """What comes before and after learning: start-up, checkpoints, prediction, the audit and the report."""
 
+import os
 import subprocess
 import sys
 from functools import partial
@@ -23,6 +24,13 @@ def trained(model, memory):
     return learner
 
 
+def save_durably(tensors, path):
+    with path.open("wb") as file:
+        torch.save(tensors, file)
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def python(*arguments):
     return partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
 
@@ -41,7 +49,10 @@ def test_checkpoints(race, tmp_path, model):
     race(
         f"`save`, {model}",
         partial(learner.save, tmp_path / "ours"),
-        {"`torch.save`": partial(torch.save, tensors, tmp_path / "theirs")},
+        {
+            "`torch.save`": partial(torch.save, tensors, tmp_path / "theirs"),
+            "`torch.save` and `fsync`": partial(save_durably, tensors, tmp_path / "synced"),
+        },
     )
     race(f"`load`, {model}", partial(Learner.load, tmp_path / "ours"))
 

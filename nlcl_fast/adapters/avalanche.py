@@ -1,12 +1,13 @@
 """A storage policy for Avalanche's ReplayPlugin."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from avalanche.training.storage_policy import ExemplarsBuffer
 from torch import Tensor, nn
 
-from nlcl_fast.adapters.strategies import check_strategy, make_sampler
+from nlcl_fast.adapters.strategies import check_strategy, make_sampler, reads_samples
 from nlcl_fast.samplers import Sampler
 
 _BATCH = 128
@@ -35,10 +36,9 @@ class SamplerPolicy(ExemplarsBuffer):  # type: ignore[misc]
             return
         if self.sampler is None:
             self.sampler = self._new_sampler(getattr(agent_state, "model", None))
-        ids, unaugmented = torch.arange(self._arrived, self._arrived + len(exp.dataset)), exp.dataset.eval()
-        for rows in torch.arange(len(ids)).split(_BATCH):
-            x, y, *_ = unaugmented.collate_fn([unaugmented[row] for row in rows.tolist()])
-            self.sampler.update(x, y, ids=ids[rows])
+        ids = torch.arange(self._arrived, self._arrived + len(exp.dataset))
+        for part, (x, y) in zip(ids.split(_BATCH), self._batches(exp.dataset), strict=True):
+            self.sampler.update(x, y, ids=part)
         self._arrived += len(ids)
         # In the other order, the empty buffer would strip the task labels.
         self._keep(exp.dataset.concat(self.buffer), torch.cat([ids, self._ids]))
@@ -50,6 +50,15 @@ class SamplerPolicy(ExemplarsBuffer):  # type: ignore[misc]
             x, y, ids = earlier.take(None, "ids")
             self.sampler.refill(x, y, self._arrived, ids=ids)
             self._keep(self.buffer, self._ids)
+
+    def _batches(self, dataset: Any) -> Iterator[tuple[Tensor, Tensor]]:
+        if not reads_samples(self._strategy) and hasattr(dataset, "targets"):
+            yield from ((torch.empty(len(y), 0), y) for y in torch.tensor(list(dataset.targets)).split(_BATCH))
+            return
+        unaugmented = dataset.eval()
+        for rows in torch.arange(len(dataset)).split(_BATCH):
+            x, y, *_ = unaugmented.collate_fn([unaugmented[row] for row in rows.tolist()])
+            yield x, y
 
     def _new_sampler(self, model: nn.Module | None) -> Sampler:
         return make_sampler(self._strategy, self.max_size, model, **self._options)

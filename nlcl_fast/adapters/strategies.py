@@ -27,8 +27,12 @@ def check_strategy(strategy: str) -> str:
     return strategy
 
 
+def reads_samples(strategy: str) -> bool:
+    return check_strategy(strategy) in _WITH_A_MODEL
+
+
 def make_sampler(strategy: str, capacity: int, model: nn.Module | None, **options: Any) -> samplers.Sampler:
-    if check_strategy(strategy) in _WITHOUT_A_MODEL:
+    if not reads_samples(strategy):
         sampler_type, fixed = _WITHOUT_A_MODEL[strategy]
         return sampler_type(capacity, **fixed, **options)
     if model is None:

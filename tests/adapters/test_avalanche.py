@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch import nn
@@ -43,3 +45,20 @@ def test_inside_a_real_strategy_with_its_replay_plugin():
         assert sorted(torch.cat(parts)[policy.sampler.column("ids")].tolist()) == sorted(rows.tolist())
         assert labels.bincount().tolist() == [size // 4] * 4
         assert (labels == truth[rows]).float().mean() > 0.8
+
+
+def test_a_strategy_without_a_model_loads_no_sample():
+    pytest.importorskip("avalanche")
+    from avalanche.benchmarks.utils import _make_taskaware_classification_dataset
+
+    from nlcl_fast.adapters.avalanche import SamplerPolicy
+
+    y, loaded = torch.arange(300) // 250, []
+    dataset = _make_taskaware_classification_dataset(
+        TensorDataset(torch.zeros(300, 2), y), targets=y.tolist(), task_labels=0, transform=loaded.append
+    )
+    policy = SamplerPolicy(20, "balanced")
+    policy.post_adapt(None, SimpleNamespace(dataset=dataset))
+    policy.resize(None, 10)
+    assert sorted(policy.buffer.targets) == [0] * 5 + [1] * 5
+    assert not loaded

@@ -3,6 +3,7 @@ import torch
 
 from nlcl_fast import Learner, ops
 from nlcl_fast.engine import Engine
+from nlcl_fast.methods.sift.keeping import EARLY_PENALTY
 from nlcl_fast.methods.sift.labels import LabelModel
 from nlcl_fast.models import build_model
 from tests.methods.helpers import feed, make_method
@@ -94,10 +95,9 @@ def test_purity_by_hand():
     method = with_teacher(
         make_method("sift", model="mlp", classes=5, noise_floor=False), [[0.2] * 5, [0.1, 0.9, 0, 0, 0]]
     )
-    method.offered = 1
     offer(method, 0)
     offer(method, 1)
-    assert method.memory.scores[:2].tolist() == pytest.approx([-0.6, -0.06 / 0.15], abs=1e-4)
+    assert method.memory.scores[:2].tolist() == pytest.approx([EARLY_PENALTY - 0.6, -0.06 / 0.15], abs=1e-4)
 
 
 def test_among_clean_samples_the_recent_one_stays():

@@ -84,7 +84,9 @@ def test_five_crops_match_torchvision(target):
 
 def test_mirrored_views(target):
     pictures = torch.rand(2, 3, 5, 7)
-    views = target(ops.views, pictures, ops.still_plans("cpu", mirrored=True), channels_last=False)
+    views = target(
+        ops.views, pictures, ops.still_plans("cpu") * torch.tensor([[1] * 9, [-1] + [1] * 8]), channels_last=False
+    )
     assert_close(views, torch.stack([pictures, pictures.flip(3)]))
     assert views.is_contiguous()
 

@@ -20,9 +20,9 @@ def _fixed_plans(device: Device, *windows: tuple[float, float, float, float]) ->
     return constant(tuple((xs, 0, x, 0, ys, y, 1, 1, 1) for xs, x, ys, y in windows), torch.device(device))
 
 
-def still_plans(device: Device, *, mirrored: bool = False) -> Tensor:
-    """The one plan that changes nothing; with `mirrored`, followed by the one that swaps left and right."""
-    return _fixed_plans(device, *[(side, 0, 1, 0) for side in ((1, -1) if mirrored else (1,))])
+def still_plans(device: Device) -> Tensor:
+    """The one plan that changes nothing."""
+    return _fixed_plans(device, (1, 0, 1, 0))
 
 
 def crop_size(height: int, width: int) -> tuple[int, int]:
