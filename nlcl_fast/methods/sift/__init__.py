@@ -32,6 +32,7 @@ HEAD_START_STEPS = 200
 class SiftSettings(Settings, frozen=True):
     first_batch: int | None = Field(None, gt=0)
     replay: Batch = 64
+    replay_weight: float = Field(1.0, gt=0)
     views: int = Field(1, ge=1, le=8)
     lr: float = Field(0.004, gt=0)
     adam_lr: float = Field(0.001, gt=0)
@@ -57,7 +58,7 @@ class Sift(Stepwise[SiftSettings]):
     defaults_for: ClassVar = {
         "pretrained": {"lr": 2e-4, "head_start": 0},
         "grey": {"strength": 2, "views": 2},
-        "grey, mlp": {"flatten": 0.6, "weight_decay": 0.2, "prior_mix": 0.5, "purity_cap": 0.92},
+        "grey, mlp": {"flatten": 0.6, "weight_decay": 0.2, "prior_mix": 0.5, "purity_cap": 0.9, "replay_weight": 1.5},
         "demo": {"batch": 8},
         "vectors": {"first_batch": 8, "batch": 256, "strength": 0.5, "prior_mix": 0.7, "head_start": 0},
         "linear": {"lr": 0.015, "adam_lr": 0.02},
@@ -163,13 +164,13 @@ class Sift(Stepwise[SiftSettings]):
 
         prior = self.labels.prior(stream_noise, settings.prior_mix or self._prior_mix())
         # Flattening is one mean over all rows, though each part of the loss is a mean of its own.
-        flatten = settings.flatten / len(index)
+        flatten, weight = settings.flatten / len(index), settings.replay_weight
         fresh, old = logits.split([settings.views * len(y), replayed])
         stream_loss = ops.sift_loss(fresh, y.repeat(settings.views), prior, stream_noise, flatten=flatten * len(fresh))
         memory_loss = ops.sift_loss(
-            old, self.memory.labels[slots], prior, self.labels.plain_noise, flatten=flatten * replayed
+            old, self.memory.labels[slots], prior, self.labels.plain_noise, flatten=flatten * replayed / weight
         )
         # A short stream must be learned in few steps, and a long one is learned better in small ones.
         boost = 1 + settings.head_start / (1 + (self.steps / HEAD_START_STEPS).square())
         torch.mul(self._least_rates, boost, out=self._rates)
-        self.engine.descend(stream_loss + memory_loss, *self.optimisers)
+        self.engine.descend(stream_loss + weight * memory_loss, *self.optimisers)
