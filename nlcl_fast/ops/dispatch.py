@@ -71,9 +71,8 @@ def choose_backend(args: tuple[Any, ...], backend: str, triton_rows: int = _ANY_
         )
     if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():  # type: ignore[attr-defined]
         obstacle = "tensors under torch.jit.trace or torch.func"
-    return resolve(
-        backend, "cpu" if on_cpu else first.device.type, obstacle
-    ), differentiable and torch.is_grad_enabled()
+    device_type = "cpu" if on_cpu else first.device.type
+    return resolve(backend, device_type, obstacle), differentiable and torch.is_grad_enabled()
 
 
 def reference_gradients(
