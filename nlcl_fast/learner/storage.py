@@ -65,6 +65,22 @@ def write(path: Path, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if not path.is_file():
         raise InputError(f"there is no stored learner at {path}")
+    # safetensors opens the file twice, and a run that is saving may replace it in between.
+    while True:
+        version = _identity(path)
+        try:
+            return _read_once(path)
+        except (InputError, RuntimeError):
+            if _identity(path) == version:
+                raise
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns
+
+
+def _read_once(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     try:
         with safe_open(path, "pt") as file:
             metadata = file.metadata() or {}

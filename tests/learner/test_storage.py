@@ -124,3 +124,17 @@ def test_runs_stored_in_format_1_open_whole(name):
     learner.observe(np.array(expected["samples"]), ["another"] * len(expected["samples"]))
     learner.end_task()
     assert learner.predict_proba(np.array(expected["samples"]))[:, -1].min() > 0
+
+
+def test_a_file_that_is_replaced_while_it_is_read_is_read_again(tmp_path, monkeypatch):
+    path, newer = tmp_path / "learner", tmp_path / "newer"
+    for step, target in enumerate([path, newer]):
+        storage.write(target, {"step": step}, {"x": torch.full((2,), step)})
+
+    def torn(*_):
+        monkeypatch.undo()
+        newer.replace(path)
+        return "that of a mixture"
+
+    monkeypatch.setattr(storage, "_checksum", torn)
+    assert storage.read(path)[0] == {"step": 1}
