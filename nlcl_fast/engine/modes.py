@@ -1,8 +1,9 @@
-"""Running a model for its predictions without leaving a trace on it."""
+"""Modes of a model or of PyTorch that are set for a while, and leave no trace."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
 from torch import nn
 
 
@@ -21,3 +22,15 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         for module, training in modes:
             if module.training != training:
                 module.train(training)
+
+
+@contextmanager
+def learning() -> Iterator[None]:
+    """PyTorch's usual modes, whichever the caller is in: float32 by default, and with gradients."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        torch.set_default_dtype(default)

@@ -13,6 +13,7 @@ from nlcl_fast.data.part import Part
 from nlcl_fast.data.styles import Style
 from nlcl_fast.data.vocabulary import Label, Vocabulary
 from nlcl_fast.engine import Engine
+from nlcl_fast.engine.modes import learning
 from nlcl_fast.engine.runtime import Precision
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner.arrivals import Names, Waiting
@@ -151,7 +152,8 @@ class Core:
         """As `Method.end_task`. A learner stored at any yield goes on from there."""
         self.flush()
         if method := self.method:
-            stages = method.end_task()
+            with self._training(method):  # A method may train at once, before it yields anything.
+                stages = method.end_task()
             while True:
                 with self._training(method):
                     rehearsed = next(stages, None)
@@ -162,14 +164,13 @@ class Core:
 
     @contextmanager
     def _training(self, method: Method[Any]) -> Iterator[None]:
-        """Whatever mode the caller is in."""
         # Dropout in a module that is not ours draws from PyTorch's global generator, which no file could restore.
         foreign = self.network.given is not None and not self.options.frozen
         seeding = self.engine.seeding_globals(method.offered + method.rehearsed) if foreign else nullcontext()
-        with torch.inference_mode(False), torch.enable_grad(), seeding:
+        with learning(), seeding:
             yield
 
-    @torch.inference_mode(False)
+    @learning()
     def _knowing(self, classes: int) -> Method[Any]:
         """The method, built or widened if need be, with outputs for at least this many classes."""
         old, classes = self.method, max(classes, self.expected)
@@ -187,7 +188,7 @@ class Core:
             self._order_outputs(self.method)
         return self.method
 
-    @torch.inference_mode(False)
+    @learning()
     def build(self, width: int, known: int) -> Method[Any]:
         """An untrained method with `width` outputs, of which `known` stand for the first classes."""
         assert self.form is not None

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from nlcl_fast.data.form import Batch, Form, form_of
 from nlcl_fast.data.styles import Style, style_of
 from nlcl_fast.engine import Engine
+from nlcl_fast.engine.modes import learning
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner.options import OWN_MODULE, LearnerOptions
 from nlcl_fast.learner.own_module import check_trainable
@@ -31,6 +32,7 @@ _MOST_STARTING_BYTES = 8 << 30
 class Network:
     """Knows what its kind of network needs of the samples, and builds the method around it."""
 
+    @learning()
     def __init__(self, options: LearnerOptions, engine: Engine, module: nn.Module | None, weights: Path | bool) -> None:
         self.options, self._engine, name = options, engine, options.model or ""
         self._backbone = load_backbone(name, options.size, weights) if name.startswith(PREFIX) else None
@@ -102,6 +104,7 @@ class Network:
             return
         self.outputs = self._probed_width(self.given, form)
 
+    @learning()
     def _probed_width(self, module: nn.Module, form: Form) -> int:
         calls: list[None] = []
         try:

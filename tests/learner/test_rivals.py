@@ -4,12 +4,13 @@ import copy
 
 import numpy as np
 import pytest
+import torch
 from torch import nn
 
 from nlcl_fast import Learner
 from nlcl_fast.errors import InputError
 from nlcl_fast.methods import METHODS
-from tests.learner.helpers import assert_same, blobs, quick
+from tests.learner.helpers import assert_same, blobs, colours, quick
 from tests.methods.helpers import PAPERS_AND_OURS, QUICK
 
 LEARNING = {
@@ -74,3 +75,21 @@ def test_new_classes_a_correction_and_a_save_between_other_cuts(tmp_path, method
 def test_a_method_gets_the_privileges_that_it_declares_and_no_other(options, message):
     with pytest.raises(InputError, match=message):
         Learner(**options)
+
+
+@pytest.mark.parametrize("method", [name for name in QUICK if "+" not in name or name.startswith("crs")])
+@pytest.mark.parametrize("make", [blobs, colours])
+def test_pytorchs_default_dtype_and_gradient_mode_change_nothing(method, make):
+    (x, y, *_), learners = make(70), []
+    granted = privileges(method) | ({"trusted": (x[:12], y[:12])} if "l2r" in method else {})
+    try:
+        for default in torch.float32, torch.float64:
+            torch.set_default_dtype(default)
+            learners.append(learner := quick(method, **granted))
+            with torch.set_grad_enabled(default is torch.float32):
+                learner.observe(x, y)
+                learner.end_task()
+            assert learner.predict_proba(x).dtype == np.float32
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert_same(*learners)
