@@ -27,9 +27,9 @@ def column_names(path: Path, lines: int) -> list[str]:
 
 
 def json_chunks(path: Path, names: list[str], text: Collection[str]) -> Iterator[pd.DataFrame]:
-    records, usual = _records(path), tuple(names)
+    records, usual, known = _records(path), tuple(names), dict.fromkeys(names)
     while chunk := list(islice(records, max(_CELLS_AT_ONCE // len(names), 1))):
-        rows = [record.cells if record.names == usual else _aligned(path, record, names) for record in chunk]
+        rows = [record.cells if record.names == usual else _aligned(path, record, known) for record in chunk]
         table = pd.DataFrame(rows, index=[record.line for record in chunk])
         for column, name in enumerate(names):
             if name in text:
@@ -73,9 +73,9 @@ def _names(layout: tuple[str | tuple[str, int], ...]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _aligned(path: Path, record: _Record, names: list[str]) -> list[Any]:
-    cells, known = dict(zip(record.names, record.cells, strict=True)), set(names)
-    for name in cells.keys() - known:
+def _aligned(path: Path, record: _Record, known: dict[str, None]) -> list[Any]:
+    cells = dict(zip(record.names, record.cells, strict=True))
+    for name in cells.keys() - known.keys():
         if "[" in name and f"{(key := name.partition('[')[0])}[0]" in known:
             raise InputError(f"{path}, line {record.line}: {key!r} is longer than in the first lines")
-    return [cells.get(name) for name in names]
+    return [cells.get(name) for name in known]

@@ -5,7 +5,7 @@ from collections import defaultdict
 import torch
 from torch import Tensor, nn
 
-from nlcl_fast.engine.optimisers import in_memory_order
+from nlcl_fast.engine.optimisers import Optimiser, in_memory_order
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 4
@@ -30,7 +30,7 @@ def _as_matrix(weight: Tensor) -> Tensor:
     return in_memory_order(weight, weight).view(weight.shape[0], -1)
 
 
-class Muon:
+class Muon(Optimiser):
     """Weights of one shape are updated together. Unlike `torch.optim.Muon`, it takes convolutions.
 
     `lr` is read at each step, so that one graph serves a whole schedule.
@@ -39,8 +39,8 @@ class Muon:
     def __init__(
         self, weights: list[nn.Parameter], lr: Tensor, weight_decay: float, dtype: torch.dtype, momentum: float = 0.95
     ) -> None:
-        self._weights, self._lr, self._weight_decay, self._dtype = weights, lr, weight_decay, dtype
-        self._momentum = momentum
+        super().__init__(weights)
+        self._lr, self._weight_decay, self._dtype, self._momentum = lr, weight_decay, dtype, momentum
         by_shape = defaultdict(list)
         for weight in weights:
             by_shape[weight.shape].append(weight)
@@ -65,10 +65,6 @@ class Muon:
 
     def state_dict(self) -> dict[int, Tensor]:
         return {group: average for group, (_, average) in enumerate(self._groups)}
-
-    def zero_grad(self) -> None:
-        for weight in self._weights:
-            weight.grad = None
 
 
 def split_hidden(model: nn.Module) -> tuple[list[nn.Parameter], list[nn.Parameter]]:

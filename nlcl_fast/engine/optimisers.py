@@ -14,14 +14,26 @@ from torch import Tensor, nn
 
 def in_memory_order(tensor: Tensor, like: Tensor) -> Tensor:
     """A view that is contiguous if `like` is a channels-last weight and `tensor` is laid out as it is."""
-    return tensor.permute(0, 2, 3, 1) if like.dim() == 4 and not like.is_contiguous() else tensor
+    return tensor.permute(0, 2, 3, 1) if tensor.dim() == 4 and not like.is_contiguous() else tensor
 
 
-class FusedOptimiser(ABC):
+class Optimiser(ABC):
+    def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
+        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+
+    @abstractmethod
+    def step(self) -> None: ...
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+
+class FusedOptimiser(Optimiser):
     """Its rate and state exist at once and never move, so they can be loaded, and one graph serves a whole schedule."""
 
     def __init__(self, parameters: Iterable[nn.Parameter], lr: float | Tensor) -> None:
-        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        super().__init__(parameters)
         self.lr = torch.as_tensor(lr, dtype=torch.float32, device=self.parameters[0].device)
         self._state = [self._new_state(parameter) for parameter in self.parameters]
 
@@ -34,16 +46,12 @@ class FusedOptimiser(ABC):
     @torch.no_grad()
     def step(self) -> None:
         rows = [
-            [in_memory_order(t, p) if t.dim() == 4 else t for t in (p, p.grad, *state.values())]
+            [in_memory_order(t, p) for t in (p, p.grad, *state.values())]
             for p, state in zip(self.parameters, self._state, strict=True)
             if p.grad is not None
         ]
         if rows:
             self._update(*map(list, zip(*rows, strict=True)))
-
-    def zero_grad(self) -> None:
-        for parameter in self.parameters:
-            parameter.grad = None
 
     def set_lr(self, lr: float) -> None:
         self.lr.fill_(lr)

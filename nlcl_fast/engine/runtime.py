@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 from weakref import WeakSet
 
 import torch
@@ -11,16 +11,12 @@ from torch import Tensor, nn
 
 from nlcl_fast.engine.graph import CudaRecorder, Graphed, Recorder, Result
 from nlcl_fast.engine.modes import evaluating
+from nlcl_fast.engine.optimisers import Optimiser
 from nlcl_fast.engine.padding import RealRowStatistics
 from nlcl_fast.errors import InputError
 from nlcl_fast.ops import PADDING
 
 Precision = Literal["auto", "bfloat16", "float32"]
-
-
-class Optimiser(Protocol):
-    def step(self) -> object: ...
-    def zero_grad(self) -> None: ...
 
 
 def _find_device(name: str) -> torch.device:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from nlcl_fast import ops
 from nlcl_fast.engine import Adam, MovingAverage, Muon, split_hidden
-from nlcl_fast.engine.runtime import Optimiser
+from nlcl_fast.engine.optimisers import Optimiser
 from nlcl_fast.methods.settings import Batch, Settings
 from nlcl_fast.methods.setup import Setup
 from nlcl_fast.methods.sift.discriminant import Discriminant
