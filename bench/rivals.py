@@ -16,11 +16,12 @@ def with_gradient(function, first, *rest, upstream=None):
     return lambda: torch.autograd.grad(function(first, *rest), first, upstream)
 
 
-def against_reference(op, *arguments, compiled=True):
+def against_reference(op, *arguments, compiled=True, upstream=None):
     """An op, and as its rivals the reference, eager and compiled."""
     plain = partial(op, backend="reference")
     forms = {"eager": plain} | ({"`torch.compile`": torch.compile(plain, dynamic=False)} if compiled else {})
-    return with_gradient(op, *arguments), {name: with_gradient(form, *arguments) for name, form in forms.items()}
+    calls = {name: with_gradient(form, *arguments, upstream=upstream) for name, form in forms.items()}
+    return with_gradient(op, *arguments, upstream=upstream), calls
 
 
 def evict_per_sample(labels, scores, capacity):

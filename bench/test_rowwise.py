@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 import torch
-from torch.nn.functional import cross_entropy, max_pool2d
+from torch.nn.functional import cross_entropy
 
 from bench.rivals import against_reference, with_gradient
 from nlcl_fast import ops
@@ -63,16 +63,4 @@ def test_updates(race, device, name, rows):
     # The prototypes' reference is a loop, which would take minutes to compile.
     race(
         f"`{name}`, {rows:,}", *against_reference(getattr(ops, name), *arguments, compiled=name != "update_prototypes")
-    )
-
-
-@pytest.mark.parametrize("shape", [(96, 32, 32, 32), (96, 128, 8, 8), (16, 32, 223, 223)])
-def test_max_pool(race, device, shape):
-    features = torch.randn(shape).to(device, torch.bfloat16, memory_format=torch.channels_last).requires_grad_()
-    upstream, plain = ops.max_pool(features).detach(), partial(max_pool2d, kernel_size=2)
-    rivals = {"eager": plain, "`torch.compile`": torch.compile(plain, dynamic=False)}
-    race(
-        f"`max_pool` and gradient, bfloat16, {' × '.join(map(str, shape))}",
-        with_gradient(ops.max_pool, features, upstream=upstream),
-        {name: with_gradient(pool, features, upstream=upstream) for name, pool in rivals.items()},
     )

@@ -6,11 +6,6 @@ namespace {
 // All ones if `value` takes the place of `best`. As in PyTorch, NaN wins, and of equal values the first.
 inline uint32_t beats(float value, float best) { return -uint32_t{value > best} | -uint32_t{value != value}; }
 
-// Masks, where conditions would become branches.
-inline float select(uint32_t mask, float chosen, float otherwise) {
-  return bit_cast<float>((bit_cast<uint32_t>(chosen) & mask) | (bit_cast<uint32_t>(otherwise) & ~mask));
-}
-
 class Windows {
  public:
   explicit Windows(Array features)

@@ -31,6 +31,8 @@ PYBIND11_MODULE(_native, module) {
   module.def("auto_augment", auto_augment);
   module.def("average_soft_labels", average_soft_labels);
   module.def("balanced_evict", balanced_evict);
+  module.def("batch_norm", batch_norm);
+  module.def("batch_norm_backward", batch_norm_backward);
   module.def("contrast", contrast);
   module.def("contrast_backward", contrast_backward);
   module.def("masked_mse", masked_mse);

@@ -24,6 +24,11 @@ inline To bit_cast(From from) {
   return to;
 }
 
+// Masks, where conditions would become branches.
+inline float select(uint32_t mask, float chosen, float otherwise) {
+  return bit_cast<float>((bit_cast<uint32_t>(chosen) & mask) | (bit_cast<uint32_t>(otherwise) & ~mask));
+}
+
 inline float from_bfloat(uint16_t bits) { return bit_cast<float>(uint32_t{bits} << 16); }
 
 inline uint16_t to_bfloat(float value) {

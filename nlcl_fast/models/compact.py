@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from nlcl_fast.models.layers import GlobalMean, MaxPool
+from nlcl_fast.models.layers import GlobalMean, MaxPool, Norm, convolution
 from nlcl_fast.models.resnet import Block
 
 _WIDTHS = (32, 64, 128)
@@ -18,10 +18,10 @@ def compact(shape: tuple[int, ...], classes: int) -> nn.Sequential:
     layers: list[nn.Module] = []
     channels, side = shape[0], min(shape[1:])
     for width in _WIDTHS:
-        layers.append(nn.Conv2d(channels, width, 3, padding=1, bias=False))
+        layers.append(convolution(channels, width))
         if side >= _SMALLEST_POOLED_SIDE:
             layers.append(MaxPool())
             side //= 2
-        layers += [nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
+        layers.append(Norm(width))
         channels = width
     return nn.Sequential(*layers, Block(channels, channels), GlobalMean(), nn.Linear(channels, classes))

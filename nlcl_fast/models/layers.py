@@ -5,11 +5,38 @@ from torch import Tensor, nn
 from nlcl_fast import ops
 
 
+class Norm(nn.BatchNorm2d):
+    """BatchNorm, the sum with any shortcut, and ReLU, as one op."""
+
+    running_mean: Tensor
+    running_var: Tensor
+    momentum: float
+
+    def __init__(self, channels: int, eps: float = 1e-5, relu: bool = True) -> None:
+        super().__init__(channels, eps)
+        self.relu = relu
+
+    def forward(self, features: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        state = self.running_mean, self.running_var, self.weight, self.bias
+        return ops.batch_norm(
+            features,
+            *state,
+            shortcut=shortcut,
+            relu=self.relu,
+            training=self.training,
+            momentum=self.momentum,
+            eps=self.eps,
+        )
+
+
+def convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, bias=False)
+
+
 def conv_norm(
     inputs: int, outputs: int, size: int = 3, stride: int = 1, *, relu: bool = True, eps: float = 1e-5
 ) -> nn.Sequential:
-    layers = [nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, bias=False), nn.BatchNorm2d(outputs, eps)]
-    return nn.Sequential(*layers, *[nn.ReLU(inplace=True)] * relu)
+    return nn.Sequential(convolution(inputs, outputs, size, stride), Norm(outputs, eps, relu))
 
 
 class MaxPool(nn.Module):

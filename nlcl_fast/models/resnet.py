@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from nlcl_fast.models.layers import GlobalMean, conv_norm
+from nlcl_fast.models.layers import GlobalMean, Norm, conv_norm, convolution
 
 _LARGEST_SMALL_SIDE = 64
 
@@ -12,15 +12,14 @@ class Block(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, stride: int = 1, eps: float = 1e-5, ntd: bool = False) -> None:
         super().__init__()
-        self.body = nn.Sequential(
-            conv_norm(inputs, outputs, 3, stride, eps=eps), conv_norm(outputs, outputs, relu=ntd, eps=eps)
-        )
+        self.body = nn.Sequential(conv_norm(inputs, outputs, 3, stride, eps=eps), convolution(outputs, outputs))
+        self.norm, self._ntd = Norm(outputs, eps), ntd
         same_shape = stride == 1 and inputs == outputs
         self.shortcut = nn.Identity() if same_shape else conv_norm(inputs, outputs, 1, stride, relu=ntd, eps=eps)
-        self.finish = nn.Identity() if ntd else nn.ReLU(inplace=True)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.finish(self.body(features) + self.shortcut(features))
+        body, shortcut = self.body(features), self.shortcut(features)
+        return self.norm(body) + shortcut if self._ntd else self.norm(body, shortcut)
 
 
 class PreActivationBlock(nn.Module):
@@ -28,11 +27,9 @@ class PreActivationBlock(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.activate = nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU(inplace=True))
-        self.body = nn.Sequential(
-            conv_norm(inputs, outputs, 3, stride), nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
-        )
-        self.shortcut = None if stride == 1 and inputs == outputs else nn.Conv2d(inputs, outputs, 1, stride, bias=False)
+        self.activate = Norm(inputs)
+        self.body = nn.Sequential(conv_norm(inputs, outputs, 3, stride), convolution(outputs, outputs))
+        self.shortcut = None if stride == 1 and inputs == outputs else convolution(inputs, outputs, 1, stride)
 
     def forward(self, features: Tensor) -> Tensor:
         activated = self.activate(features)
@@ -63,6 +60,6 @@ def resnet(
             layers.append(PreActivationBlock(*sizes) if preact else Block(*sizes, eps, ntd))
             inputs = width << stage
     if preact:
-        layers += [nn.BatchNorm2d(inputs), nn.ReLU(inplace=True)]
+        layers.append(Norm(inputs))
     layers += [GlobalMean(), nn.Linear(inputs, classes, bias=not ntd)]
     return nn.Sequential(*layers, *[nn.BatchNorm1d(classes, eps)] * ntd)

@@ -8,6 +8,7 @@ from nlcl_fast.ops.auto_augment.policy import draw_cifar10_policy, draw_crops
 from nlcl_fast.ops.average_soft_labels import average_soft_labels
 from nlcl_fast.ops.backends import Backend, backend_status
 from nlcl_fast.ops.balanced_evict import balanced_admit, balanced_evict
+from nlcl_fast.ops.batch_norm import batch_norm
 from nlcl_fast.ops.contrast import prototype_loss, queue_loss, supcon_loss
 from nlcl_fast.ops.masked_mse import masked_mse
 from nlcl_fast.ops.max_pool import max_pool
@@ -31,6 +32,7 @@ __all__ = [
     "backend_status",
     "balanced_admit",
     "balanced_evict",
+    "batch_norm",
     "draw_cifar10_policy",
     "draw_crops",
     "draw_cutmix",

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nlcl_fast.ops.backends import resolve
+from nlcl_fast.ops.backends import Backend, resolve
 from nlcl_fast.ops.tensors import Reduction, reduce, tracing
 
 _LIBRARY = torch.library.Library("nlcl_fast", "DEF")
@@ -73,6 +73,12 @@ def choose_backend(args: tuple[Any, ...], backend: str, triton_rows: int = _ANY_
         obstacle = "tensors under torch.jit.trace or torch.func"
     device_type = "cpu" if on_cpu else first.device.type
     return resolve(backend, device_type, obstacle), differentiable and torch.is_grad_enabled()
+
+
+def for_layer(backend: Backend, features: Tensor) -> Backend:
+    """A network's layer keeps to PyTorch in an export, which must run without this library, and to avoid a copy."""
+    suited = not torch.compiler.is_compiling() and features.is_contiguous(memory_format=torch.channels_last)
+    return backend if suited or backend != "auto" else "reference"
 
 
 def reference_gradients(

@@ -1,9 +1,8 @@
-import torch
 from torch import Tensor
 
 from nlcl_fast.ops.backends import Backend
 from nlcl_fast.ops.checks import FLOATS, check
-from nlcl_fast.ops.dispatch import NO_TRITON, Op
+from nlcl_fast.ops.dispatch import NO_TRITON, Op, for_layer
 from nlcl_fast.ops.max_pool import reference
 
 
@@ -20,9 +19,4 @@ def max_pool(features: Tensor, *, backend: Backend = "auto") -> Tensor:
     check("features", features, FLOATS, "pictures", "channels", "height", "width")
     if features.shape[2] < 2 or features.shape[3] < 2:
         raise ValueError(f"features must be at least 2 × 2, not {features.shape[2]} × {features.shape[3]}")
-    # An exported network must run without this library, and another layout would have to be copied.
-    if backend == "auto" and (
-        torch.compiler.is_compiling() or not features.is_contiguous(memory_format=torch.channels_last)
-    ):
-        backend = "reference"
-    return _op(features.permute(0, 2, 3, 1), backend=backend).permute(0, 3, 1, 2)
+    return _op(features.permute(0, 2, 3, 1), backend=for_layer(backend, features)).permute(0, 3, 1, 2)

@@ -1,0 +1,79 @@
+"""Joins the two C++ kernels into one differentiable function. They take channels last, and callers give them second."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nlcl_fast.ops.batch_norm import reference
+from nlcl_fast.ops.dispatch import Kernel, reference_gradients
+
+
+def _allocate(features: Tensor, _shortcut: Tensor | None, weight: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    """The output, and the means and variances that it was normalised by."""
+    return features.new_empty(features.shape), weight.new_empty(2, weight.shape[0])
+
+
+def _allocate_gradients(
+    features: Tensor, _activated: Tensor | None, weight: Tensor, *others: Any
+) -> tuple[Tensor, ...]:
+    """Of the features and the shortcut, if the last two arguments ask for them, and of the weight and the bias."""
+    large = [features.new_empty(features.shape if wanted else (0, 0, 0, 0)) for wanted in others[-2:]]
+    return *large, weight.new_empty(weight.shape), weight.new_empty(weight.shape)
+
+
+_forward = Kernel(
+    "nlcl_fast.ops.batch_norm",
+    "batch_norm",
+    "Tensor features, Tensor? shortcut, Tensor weight, Tensor bias, Tensor(a!) running_mean, Tensor(b!) running_var, "
+    "bool training, float momentum, float eps, bool relu",
+    "(Tensor, Tensor)",
+    _allocate,
+)
+_backward = Kernel(
+    "nlcl_fast.ops.batch_norm",
+    "batch_norm_backward",
+    "Tensor features, Tensor? activated, Tensor weight, Tensor statistics, bool training, float eps, Tensor upstream, "
+    "bool for_features, bool for_shortcut",
+    "(Tensor, Tensor, Tensor, Tensor)",
+    _allocate_gradients,
+)
+
+
+def _to_kernel(features: Tensor | None) -> Tensor | None:
+    return None if features is None else features.permute(0, 2, 3, 1)
+
+
+def _from_kernel(features: Tensor) -> Tensor:
+    return features.permute(0, 3, 1, 2)
+
+
+def forward(features: Tensor, shortcut: Tensor | None, *others: Any) -> tuple[Tensor, Tensor]:
+    out, statistics = _forward((_to_kernel(features), _to_kernel(shortcut), *others), "cpp")
+    return _from_kernel(out), statistics
+
+
+class Fused(torch.autograd.Function):
+    """Takes the reference's arguments."""
+
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        out, statistics = forward(*args)
+        out = out.detach()  # A view could not be changed in place later.
+        ctx.options = *_, relu = args[6:]
+        ctx.save_for_backward(*args[:4], statistics, out if relu else None)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        features, shortcut, weight, bias, statistics, activated = ctx.saved_tensors
+        (training, _, eps, _), needed = ctx.options, ctx.needs_input_grad
+        # Gradients are enabled here only when this one will itself be differentiated.
+        if torch.is_grad_enabled():
+            args = features, shortcut, weight, bias, *((None, None) if training else statistics), *ctx.options
+            wanted = [position for position, need in enumerate(needed) if need]
+            return tuple(map(reference_gradients(reference.batch_norm, args, wanted, upstream).get, range(len(args))))
+        saved = _to_kernel(features), _to_kernel(activated), weight, statistics
+        *large, to_weight, to_bias = _backward((*saved, training, eps, _to_kernel(upstream), *needed[:2]), "cpp")
+        to_inputs = [_from_kernel(gradient) if need else None for gradient, need in zip(large, needed, strict=False)]
+        return *to_inputs, to_weight, to_bias, *[None] * (len(needed) - 4)
