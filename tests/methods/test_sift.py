@@ -157,6 +157,19 @@ def test_the_first_layer_is_fixed_only_in_our_networks_for_photos(channels, own,
     assert torch.equal(weight, before) == fixed
 
 
+def test_the_adversary_moves_each_input_a_fixed_distance_uphill(monkeypatch):
+    method, seen = make_method("sift", Engine("cpu", "float32"), model="mlp", adversary=0.01, head_start=0), []
+    loss = ops.sift_loss
+    method.model.register_forward_pre_hook(lambda _module, args: seen.append(args[0].detach()))
+    monkeypatch.setattr(ops, "sift_loss", lambda *args, **options: seen.append(loss(*args, **options)) or seen[-1])
+    feed(method, 1)
+
+    plain, *plain_losses, pushed = seen[:4]
+    distances = (pushed - plain).square().flatten(1).mean(1).sqrt()
+    torch.testing.assert_close(distances, torch.full_like(distances, 0.01))
+    assert sum(seen[4:]) > sum(plain_losses)
+
+
 def test_the_loss_is_the_recipe(monkeypatch):
     method, seen = make_method("sift", Engine("cpu", "float32"), model="mlp", classes=5, noise_floor=False), {}
     y = torch.tensor([2, 2, 2])

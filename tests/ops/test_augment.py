@@ -130,7 +130,10 @@ def test_rotation_keeps_right_angles_in_a_wide_picture():
 
 
 def test_crisp_plans_only_move_pixels():
-    pictures, jitter = torch.randint(2, (200, 1, 6, 10)).float(), ops.Jitter(0.5, (0.6, 0.8), 1.0, 0.3, crisp=0.7)
+    pictures, jitter = (
+        torch.randint(2, (200, 1, 6, 10)).float(),
+        ops.Jitter(0.5, (0.6, 0.8), 1.0, 0.3, crisp=0.7, slant=0.2, stretch=0.2),
+    )
     moved = ops.augment(pictures, jitter.draw(200, "cpu", size=(6, 10)))
     unblurred = ((moved - moved.round()).abs() < 1e-4).flatten(1).all(1)
     assert unblurred.float().mean().item() == pytest.approx(0.7, abs=0.1)
@@ -142,3 +145,11 @@ def test_crisp_plans_only_move_pixels():
 def test_no_jitter_changes_nothing():
     assert torch.equal(ops.Jitter().draw(1, "cpu"), plan())
     assert PHOTOS.jitter.weakened(0) == ops.Jitter(mirror=0.5)
+
+
+@pytest.mark.parametrize("size", [(8, 8), (8, 16)])
+def test_slant_and_stretch_keep_the_area(size):
+    plans = ops.Jitter(slant=0.3, stretch=0.2).draw(500, "cpu", size=size)
+    torch.testing.assert_close(plans[:, :6].view(-1, 2, 3)[..., :2].det(), torch.ones(500))
+    assert (plans[:, 1] * size[1] / size[0]).abs().max().item() == pytest.approx(0.3, abs=0.01)
+    assert (plans[:, 0] - 1).abs().max().item() == pytest.approx(0.2, abs=0.01)

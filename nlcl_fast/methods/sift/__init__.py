@@ -1,6 +1,7 @@
 """sift: learn the true class under a flat prior, while the loss explains label noise and drift."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -40,6 +41,8 @@ class SiftSettings(Settings, frozen=True):
     weight_decay: float = Field(0.05, ge=0)
     adam_decay: float = Field(0.0, ge=0)
     strength: float = Field(1.0, ge=0, le=2)
+    warp: float = Field(0.0, ge=0, le=0.5)
+    adversary: float = Field(0.0, ge=0)
     trust: float | None = Field(None, gt=0, lt=1)
     purity_cap: float = Field(0.95, gt=0, le=1)
     prior_mix: float | None = Field(None, gt=0, le=1)
@@ -58,7 +61,17 @@ class Sift(Stepwise[SiftSettings]):
     defaults_for: ClassVar = {
         "pretrained": {"lr": 2e-4, "head_start": 0},
         "grey": {"strength": 2, "views": 2},
-        "grey, mlp": {"flatten": 0.6, "weight_decay": 0.2, "prior_mix": 0.5, "purity_cap": 0.9, "replay_weight": 1.5},
+        "grey, mlp": {
+            "strength": 1.3,
+            "warp": 0.15,
+            "adversary": 0.02,
+            "adam_lr": 0.002,
+            "flatten": 0.4,
+            "weight_decay": 0.2,
+            "prior_mix": 0.6,
+            "purity_cap": 0.93,
+            "replay_weight": 1.5,
+        },
         "demo": {"batch": 8},
         "vectors": {"first_batch": 8, "batch": 256, "strength": 0.5, "prior_mix": 0.7, "head_start": 0},
         "linear": {"lr": 0.015, "adam_lr": 0.02},
@@ -121,12 +134,13 @@ class Sift(Stepwise[SiftSettings]):
             self.discriminant.observe(self.views.observed, y, self.offered)
         return logits
 
-    def step_arguments(self, arriving: int) -> tuple[int, float]:
+    def step_arguments(self, arriving: int) -> tuple[int, float, float]:
         """Augmentation only pays once the network has begun to fit."""
         settings, early = self.settings, self.steps_taken < 2 * HEAD_START_STEPS and self.settings.head_start > 0
-        return min(settings.replay, self.offered + arriving, self.memory.capacity), settings.strength / (1 + early)
+        replayed = min(settings.replay, self.offered + arriving, self.memory.capacity)
+        return (replayed, settings.strength / 2, 0) if early else (replayed, settings.strength, settings.adversary)
 
-    def step(self, x: Tensor, y: Tensor, positions: Tensor, replayed: int, strength: float) -> Tensor:
+    def step(self, x: Tensor, y: Tensor, positions: Tensor, replayed: int, strength: float, push: float) -> Tensor:
         reviewed = self._keeper.due(self.steps)
         probabilities = self._teacher_probabilities(torch.cat([x, self.samples[reviewed]]))
         fresh, old = probabilities.split([len(x), len(reviewed)])
@@ -136,7 +150,7 @@ class Sift(Stepwise[SiftSettings]):
         self._keeper.review(reviewed, old, positions[0])
         rows = self._keeper.admit(x, y, positions, fresh, self.labels.log_odds(stream_noise, y))
 
-        self._train(rows, y, replayed, strength, stream_noise)
+        self._train(rows, y, replayed, strength, push, stream_noise)
         self.teacher.update(self._teacher_rate())
         self.steps += 1
         return fresh.log()
@@ -154,23 +168,39 @@ class Sift(Stepwise[SiftSettings]):
     def _teacher_probabilities(self, samples: Tensor) -> Tensor:
         return self.view_logits(self.views.inputs(samples)[None])[0].softmax(1, torch.float32)
 
-    def _train(self, rows: Tensor, y: Tensor, replayed: int, strength: float, stream_noise: Tensor) -> None:
+    def _train(
+        self, rows: Tensor, y: Tensor, replayed: int, strength: float, push: float, stream_noise: Tensor
+    ) -> None:
         """One step on the arrivals and a class-balanced draw from memory."""
         settings, generator = self.settings, self.engine.generator
         class_sizes = self.memory.class_sizes(self.classes)
         slots = self.memory.draw(replayed, generator, rarity=class_sizes[self.memory.labels.clamp(min=0)])
         index = torch.cat([*[rows] * settings.views, slots])
-        logits = self.logits(self.views.jittered_inputs(self.samples, index, strength))
+        inputs = self.views.jittered_inputs(self.samples, index, strength, settings.warp)
 
         prior = self.labels.prior(stream_noise, settings.prior_mix or self._prior_mix())
+        given, stored = y.repeat(settings.views), self.memory.labels[slots]
         # Flattening is one mean over all rows, though each part of the loss is a mean of its own.
         flatten, weight = settings.flatten / len(index), settings.replay_weight
-        fresh, old = logits.split([settings.views * len(y), replayed])
-        stream_loss = ops.sift_loss(fresh, y.repeat(settings.views), prior, stream_noise, flatten=flatten * len(fresh))
-        memory_loss = ops.sift_loss(
-            old, self.memory.labels[slots], prior, self.labels.plain_noise, flatten=flatten * replayed / weight
-        )
+
+        def loss_on(inputs: Tensor) -> Tensor:
+            fresh, old = self.logits(inputs).split([len(given), replayed])
+            stream_loss = ops.sift_loss(fresh, given, prior, stream_noise, flatten=flatten * len(given))
+            memory_loss = ops.sift_loss(
+                old, stored, prior, self.labels.plain_noise, flatten=flatten * replayed / weight
+            )
+            return stream_loss + weight * memory_loss
+
+        if push:
+            inputs = _uphill(inputs, loss_on, push)
         # A short stream must be learned in few steps, and a long one is learned better in small ones.
         boost = 1 + settings.head_start / (1 + (self.steps / HEAD_START_STEPS).square())
         torch.mul(self._least_rates, boost, out=self._rates)
-        self.engine.descend(stream_loss + weight * memory_loss, *self.optimisers)
+        self.engine.descend(loss_on(inputs), *self.optimisers)
+
+
+def _uphill(inputs: Tensor, loss_on: Callable[[Tensor], Tensor], distance: float) -> Tensor:
+    """Each input, moved along its loss's gradient by this root mean square."""
+    (slopes,) = torch.autograd.grad(loss_on(inputs.requires_grad_()), inputs)
+    directions = nn.functional.normalize(slopes.flatten(1).float(), eps=1e-20).view(inputs.shape)
+    return inputs.detach().add(directions.to(inputs.dtype), alpha=distance * inputs[0].numel() ** 0.5)

@@ -37,7 +37,8 @@ class Views(ABC):
     def strong(self, samples: Tensor, index: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def jittered_inputs(self, samples: Tensor, index: Tensor, strength: float) -> Tensor: ...
+    def jittered_inputs(self, samples: Tensor, index: Tensor, strength: float, warp: float = 0) -> Tensor:
+        """`warp` adds slant and stretch to a picture's changes."""
 
     @abstractmethod
     def cutmix(self, samples: Tensor, labels: Tensor, classes: int, chance: float) -> tuple[Tensor, Tensor]:

@@ -59,9 +59,9 @@ class PictureViews(Views):
         policy = ops.draw_cifar10_policy(len(index), self._height, self._width, self._device, generator=self._generator)
         return ops.auto_augment(samples, torch.cat([crops, policy], 1), index=index)
 
-    def jittered_inputs(self, samples: Tensor, index: Tensor, strength: float) -> Tensor:
-        jitter = replace(self._style.jitter.weakened(strength), crisp=CRISP_PHOTOS * self.photographic)
-        return ops.augment(samples, self._plans(jitter, len(index)), index=index, **self._format)
+    def jittered_inputs(self, samples: Tensor, index: Tensor, strength: float, warp: float = 0) -> Tensor:
+        jitter = replace(self._style.jitter, crisp=CRISP_PHOTOS * self.photographic, slant=warp, stretch=0.6 * warp)
+        return ops.augment(samples, self._plans(jitter.weakened(strength), len(index)), index=index, **self._format)
 
     def cutmix(self, samples: Tensor, labels: Tensor, classes: int, chance: float) -> tuple[Tensor, Tensor]:
         size = self._height, self._width

@@ -46,7 +46,7 @@ class VectorViews(Views):
     def strong(self, samples: Tensor, index: Tensor) -> Tensor:
         return self._noisy(samples, index, 1)
 
-    def jittered_inputs(self, samples: Tensor, index: Tensor, strength: float) -> Tensor:
+    def jittered_inputs(self, samples: Tensor, index: Tensor, strength: float, warp: float = 0) -> Tensor:
         return self.inputs(self._noisy(samples, index, strength))
 
     def cutmix(self, samples: Tensor, labels: Tensor, classes: int, chance: float) -> tuple[Tensor, Tensor]:

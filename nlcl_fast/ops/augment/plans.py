@@ -73,12 +73,16 @@ class Jitter:
     grey: float = 0.0
     """The chance of losing all colour."""
     crisp: float = 0.0
-    """The chance of being neither scaled nor turned, and shifted by whole pixels, so that nothing is blurred."""
+    """The chance of being only mirrored and shifted, by whole pixels, so that nothing is blurred."""
+    slant: float = 0.0
+    """How far each line moves sideways, either way, for each line that it lies from the middle."""
+    stretch: float = 0.0
+    """The width's scale is multiplied, and the height's divided, by a factor within this much of 1."""
 
     def weakened(self, strength: float) -> "Jitter":
         """The same, with each range and the chance of grey multiplied by `strength`."""
         low, high = (1 + strength * (bound - 1) for bound in self.scale)
-        spreads = "rotation", "shift", "brightness", "contrast", "saturation", "grey"
+        spreads = "rotation", "shift", "brightness", "contrast", "saturation", "grey", "slant", "stretch"
         return replace(self, scale=(low, high), **{name: strength * getattr(self, name) for name in spreads})
 
     def draw(
@@ -98,15 +102,23 @@ class Jitter:
             *[(-spread, spread) for spread in (self.rotation, 2 * self.shift, 2 * self.shift)],
             *[(1 - spread, 1 + spread) for spread in (self.brightness, self.contrast, self.saturation)],
             *[(-chance, 1 - chance) for chance in (self.mirror, self.grey, self.crisp)],  # Negative with that chance.
+            *[(-spread, spread) for spread in (self.slant, self.stretch)],
         )
         low, high = constant(ranges, torch.device(device)).T[:, :, None]
         draws = low.lerp(high, torch.rand(len(ranges), rows, dtype=torch.float32, device=device, generator=generator))
-        scale, angle, x, y, brightness, contrast, saturation, mirror, grey, crisp = draws
+        scale, angle, x, y, brightness, contrast, saturation, mirror, grey, crisp, slant, stretch = draws
         if self.crisp:
             smooth = crisp >= 0
-            scale, angle = scale.where(smooth, 1), angle * smooth
+            scale, angle, slant, stretch = scale.where(smooth, 1), angle * smooth, slant * smooth, stretch * smooth
             x, y = x.where(smooth, _to_whole_pixels(x, width)), y.where(smooth, _to_whole_pixels(y, height))
         cos, sin = scale * angle.cos(), scale * angle.sin()
-        side = torch.where(mirror < 0, -1.0, 1.0)
-        matrix = cos * side, sin * (-height / width), x, sin * side * (width / height), cos, y
+        across, down = (1 + stretch).copysign(mirror), 1 / (1 + stretch)
+        matrix = (
+            cos * across,
+            (slant - sin * down) * (height / width),
+            x,
+            sin * across * (width / height),
+            cos * down,
+            y,
+        )
         return torch.stack([*matrix, brightness, contrast, saturation * (grey >= 0)], 1)
