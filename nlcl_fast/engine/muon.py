@@ -8,20 +8,32 @@ from torch import Tensor, nn
 from nlcl_fast.engine.optimisers import Optimiser, in_memory_order
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
-_ITERATIONS = 4
+_ROUNDS = 2
 _BLOCK = 64
 """A linear layer is orthogonalised this many outputs at a time. Whole, that would be most of an MLP's step."""
 
 
+def _factor(gram: Tensor) -> Tensor:
+    """What one iteration multiplies a matrix by, given its Gram matrix."""
+    a, b, c = _NEWTON_SCHULZ
+    factor = gram.baddbmm(gram, gram, beta=b, alpha=c)
+    factor.diagonal(dim1=1, dim2=2).add_(a)
+    return factor
+
+
 def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
-    """Push the singular values of each of a batch of matrices toward 1, computing in `dtype`."""
+    """Push the singular values of each of a batch of matrices toward 1, computing in `dtype`.
+
+    Each round joins two Newton-Schulz iterations on the small Gram matrix, which halves the products with the wide
+    one. Joining more would be unstable in bfloat16.
+    """
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT, dtype).mT
-    a, b, c = _NEWTON_SCHULZ
     x = (matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)).to(dtype)
-    for _ in range(_ITERATIONS):
+    for _ in range(_ROUNDS):
         gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        first = _factor(gram)
+        x = _factor(first @ gram @ first) @ first @ x
     return x
 
 

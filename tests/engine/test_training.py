@@ -29,6 +29,13 @@ def test_orthogonalisation(shape):
     )
 
 
+@pytest.mark.parametrize("rank", [1, 3, 64])
+def test_orthogonalisation_is_stable_in_bfloat16(rank):
+    matrices = torch.randn(20, 64, rank) @ torch.randn(20, rank, 300)
+    largest = torch.linalg.matrix_norm(orthogonalise(matrices, torch.bfloat16).float(), 2)
+    assert 0.6 < largest.min() <= largest.max() < 1.3
+
+
 def test_a_zero_gradient_stays_zero():
     assert not orthogonalise(torch.zeros(1, 3, 4), torch.bfloat16).any()
 
