@@ -55,6 +55,15 @@ def _explained(path: Path, chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFr
         raise InputError(f"{path} is not a readable CSV file: {str(error).rpartition('error: ')[2].strip()}") from None
 
 
+def _strip(chunk: pd.DataFrame) -> pd.DataFrame:
+    """In place: text loses the spaces around it, and a cell of spaces alone is empty."""
+    for column in chunk.select_dtypes(exclude=["number", "bool"]):
+        if (cells := chunk[column]).notna().any():
+            stripped = [cell.strip() or None if isinstance(cell, str) else cell for cell in cells.tolist()]
+            chunk[column] = pd.Series(stripped, chunk.index, object)
+    return chunk
+
+
 def _cells(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
@@ -111,10 +120,7 @@ def _csv_chunks(
     ) as reader:
         for chunk in reader:
             chunk.index += header_line + 1
-            for column in chunk.select_dtypes(exclude=["number", "bool"]):
-                if (cells := chunk[column]).notna().any():
-                    stripped = [cell.strip() or None if isinstance(cell, str) else cell for cell in cells.tolist()]
-                    chunk[column] = pd.Series(stripped, chunk.index, object)
+            _strip(chunk)
             if (line := chunk.pop(width).first_valid_index()) is not None:
                 raise InputError(
                     f"{path}, line {line}: it has more cells than the header; quote any that holds {separator!r}"
@@ -125,4 +131,4 @@ def _csv_chunks(
 def _open_json_lines(path: Path, text: Collection[str]) -> Sheet:
     if not (names := column_names(path, _LINES_SEARCHED)):
         raise InputError(f"{path} is empty")
-    return Sheet(path, names, json_chunks(path, names, text))
+    return Sheet(path, names, map(_strip, json_chunks(path, names, text)))

@@ -142,7 +142,7 @@ def _labels(sheet: Sheet, chunk: pd.DataFrame, name: str) -> list[Label]:
             raise InputError(f"{sheet.path}, line {line}: the {name} {cell!r} is not an integer or a name") from None
 
     return [
-        cell if type(cell) is int else sys.intern(cell) if type(cell) is str and cell else checked(line, cell)
+        cell if type(cell) is int else sys.intern(cell) if type(cell) is str else checked(line, cell)
         for line, cell in zip(chunk.index.tolist(), _filled(sheet, chunk, name), strict=True)
     ]
 

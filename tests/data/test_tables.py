@@ -64,6 +64,12 @@ def test_json_lines(table):
     assert part.samples.items(part.rows) == ["p", "q"]
 
 
+def test_spaces_around_text_in_json_lines_do_not_matter(table):
+    records = [{"a": 1, "label": " owl ", "id": "p "}, {"a": 2, "label": "owl", "id": "q"}]
+    part = table("\n".join(map(json.dumps, records)), "data.jsonl")
+    assert (labels_of(part), part.samples.items(part.rows)) == (["owl", "owl"], ["p", "q"])
+
+
 def test_json_lines_whose_types_vary(table):
     records = [{"a": True, "b": "2.5", "label": 2**60 + 1}, {"a": 3, "b": 4, "label": 2.0}]
     part = table("\n".join(map(json.dumps, records)), "data.jsonl")
