@@ -17,25 +17,34 @@ def two_tasks(name, engine, **options):
     return method
 
 
-@pytest.mark.parametrize("name", QUICK)
-def test_a_step_reads_nothing_back_and_replays_exactly(monkeypatch, name):
+each_step = pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *[pytest.param(name, {}, id=name) for name in QUICK],
+        pytest.param("sift", {"warp": 0.1, "adversary": 0.02, "head_start": 0}, id="sift with an adversary"),
+    ],
+)
+
+
+@each_step
+def test_a_step_reads_nothing_back_and_replays_exactly(monkeypatch, name, settings):
     """The tape refuses host reads, and a replay would miss any state that a step kept in Python."""
     treat_cpu_as_device(monkeypatch)
     taped, plain = Engine("cpu"), Engine("cpu")
     taped.recorder, plain.recorder = TapeRecorder(), TapeRecorder(captures=False)
-    replayed, eager = two_tasks(name, taped), two_tasks(name, plain)
+    replayed, eager = two_tasks(name, taped, **settings), two_tasks(name, plain, **settings)
     assert taped.recorder.replays >= 9
     torch.testing.assert_close(replayed.state_dict(), eager.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", QUICK)
-def test_cuda_graphs_equal_eager_steps(monkeypatch, name):
+@each_step
+def test_cuda_graphs_equal_eager_steps(monkeypatch, name, settings):
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
     plain = Engine("cuda", "float32")
     plain.recorder = TapeRecorder(captures=False)
-    graphed, eager = (two_tasks(name, engine, model="mlp") for engine in (Engine("cuda", "float32"), plain))
+    graphed, eager = (two_tasks(name, engine, model="mlp", **settings) for engine in (Engine("cuda", "float32"), plain))
     assert len(replays) >= 9
     torch.testing.assert_close(graphed.state_dict(), eager.state_dict(), rtol=1e-3, atol=1e-3)
 

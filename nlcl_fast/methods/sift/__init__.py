@@ -2,20 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import ClassVar
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from nlcl_fast import ops
 from nlcl_fast.engine import Adam, MovingAverage, Muon, split_hidden
 from nlcl_fast.engine.optimisers import Optimiser
-from nlcl_fast.methods.settings import Batch, Settings
 from nlcl_fast.methods.setup import Setup
 from nlcl_fast.methods.sift.discriminant import Discriminant
 from nlcl_fast.methods.sift.keeping import Keeper
 from nlcl_fast.methods.sift.labels import LabelModel
+from nlcl_fast.methods.sift.settings import DEFAULTS_FOR, SiftSettings
 from nlcl_fast.methods.stepwise import Stepwise
 from nlcl_fast.methods.views import VectorViews
 from nlcl_fast.models.cosines import fix_first_convolution
@@ -30,55 +28,11 @@ SLOWEST_TEACHER, CATCH_UP = 0.005, 3.0
 HEAD_START_STEPS = 200
 
 
-class SiftSettings(Settings, frozen=True):
-    first_batch: int | None = Field(None, gt=0)
-    replay: Batch = 64
-    replay_weight: float = Field(1.0, gt=0)
-    views: int = Field(1, ge=1, le=8)
-    lr: float = Field(0.004, gt=0)
-    adam_lr: float = Field(0.001, gt=0)
-    head_start: float = Field(3.0, ge=0)
-    weight_decay: float = Field(0.05, ge=0)
-    adam_decay: float = Field(0.0, ge=0)
-    strength: float = Field(1.0, ge=0, le=2)
-    warp: float = Field(0.0, ge=0, le=0.5)
-    adversary: float = Field(0.0, ge=0)
-    trust: float | None = Field(None, gt=0, lt=1)
-    purity_cap: float = Field(0.95, gt=0, le=1)
-    prior_mix: float | None = Field(None, gt=0, le=1)
-    flatten: float = Field(0.2, ge=0)
-    noise_floor: bool = True
-
-    def batch_after(self, offered: int) -> int:
-        """From `first_batch`, it doubles as the stream does: a short stream needs many steps, and a long one speed."""
-        return min(max(self.first_batch or self.batch, 1 << (offered // 64).bit_length()), self.batch)
-
-
 class Sift(Stepwise[SiftSettings]):
     settings_type = SiftSettings
     vector_model = "shallow"
     scores_arrivals = True
-    defaults_for: ClassVar = {
-        "pretrained": {"lr": 2e-4, "head_start": 0},
-        "grey": {"strength": 2, "views": 2},
-        "grey, mlp": {
-            "strength": 1.3,
-            "warp": 0.15,
-            "adversary": 0.02,
-            "adam_lr": 0.002,
-            "flatten": 0.4,
-            "weight_decay": 0.2,
-            "prior_mix": 0.6,
-            "purity_cap": 0.93,
-            "replay_weight": 1.5,
-        },
-        "demo": {"batch": 8},
-        "vectors": {"first_batch": 8, "batch": 256, "strength": 0.5, "prior_mix": 0.7, "head_start": 0},
-        "linear": {"lr": 0.015, "adam_lr": 0.02},
-        "own module": {"lr": 0.015, "adam_lr": 0.02},
-        "shallow": {"lr": 0.015, "adam_lr": 0.004, "adam_decay": 5.0, "flatten": 0.05},
-        "shallow, wide": {"first_batch": 64},  # The discriminant does the work, and it needs no steps.
-    }
+    defaults_for = DEFAULTS_FOR
     saved = *Stepwise.saved, "teacher", "optimisers", "labels", "steps", "discriminant"
 
     def __init__(self, setup: Setup, settings: SiftSettings) -> None:
@@ -135,7 +89,7 @@ class Sift(Stepwise[SiftSettings]):
         return logits
 
     def step_arguments(self, arriving: int) -> tuple[int, float, float]:
-        """Augmentation only pays once the network has begun to fit."""
+        """Augmentation and the adversary only pay once the network has begun to fit."""
         settings, early = self.settings, self.steps_taken < 2 * HEAD_START_STEPS and self.settings.head_start > 0
         replayed = min(settings.replay, self.offered + arriving, self.memory.capacity)
         return (replayed, settings.strength / 2, 0) if early else (replayed, settings.strength, settings.adversary)
