@@ -57,10 +57,11 @@ def test_a_learner_from_another_kind_of_device_opens_and_goes_on(stored, device)
     assert (learner.predict(x) == y).mean() > 0.9
 
 
-@pytest.mark.parametrize("place", [0, 9, 100, 1000, -5000, -1])
+@pytest.mark.parametrize("place", [0, 9, b"checksum", b"options", b"memory.labels", -5000, -1])
 def test_one_changed_bit_is_noticed(stored, place):
+    """safetensors writes the metadata in any order, so places in it are found by their text."""
     contents = bytearray(stored.read_bytes())
-    contents[place] ^= 1
+    contents[contents.index(place) if isinstance(place, bytes) else place] ^= 1
     stored.write_bytes(contents)
     with pytest.raises(InputError, match="damaged"):
         Learner.load(stored)
