@@ -19,6 +19,7 @@ from nlcl_fast.methods.views import VectorViews
 from nlcl_fast.models.cosines import fix_first_convolution
 from nlcl_fast.models.heads import BothWays, classifier
 from nlcl_fast.models.vectors import Shallow
+from nlcl_fast.ops.tensors import unit
 from nlcl_fast.samplers import SlotStore
 
 SHIFT_RATE = 10
@@ -156,5 +157,5 @@ class Sift(Stepwise[SiftSettings]):
 def _uphill(inputs: Tensor, loss_on: Callable[[Tensor], Tensor], distance: float) -> Tensor:
     """Each input, moved along its loss's gradient by this root mean square."""
     (slopes,) = torch.autograd.grad(loss_on(inputs.requires_grad_()), inputs)
-    directions = nn.functional.normalize(slopes.flatten(1).float(), eps=1e-20).view(inputs.shape)
+    directions = unit(slopes.flatten(1)).view(inputs.shape)
     return inputs.detach().add(directions.to(inputs.dtype), alpha=distance * inputs[0].numel() ** 0.5)
