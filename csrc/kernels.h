@@ -19,10 +19,11 @@ void average_soft_labels(Array table, Array index, Array logits, float momentum,
 void balanced_evict(Array labels, Array scores, Index capacity, bool ties_by_score, Array keep, Array slots,
                     int threads);
 void batch_norm(Array features, OptionalArray shortcut, Array weight, Array bias, Array running_mean, Array running_var,
-                bool training, float momentum, float eps, bool relu, Array out, Array statistics, int threads);
-void batch_norm_backward(Array features, OptionalArray activated, Array weight, Array statistics, bool training,
-                         float eps, Array upstream, bool for_features, bool for_shortcut, Array to_features,
-                         Array to_shortcut, Array to_weight, Array to_bias, int threads);
+                OptionalArray real, bool training, float momentum, float eps, bool relu, Array out, Array statistics,
+                int threads);
+void batch_norm_backward(Array features, OptionalArray activated, Array weight, Array statistics, OptionalArray real,
+                         bool training, float eps, Array upstream, bool for_features, bool for_shortcut,
+                         Array to_features, Array to_shortcut, Array to_weight, Array to_bias, int threads);
 void contrast(Array anchors, OptionalArray labels, OptionalArray candidates, OptionalArray keys, float temperature,
               bool with_slopes, Array statistics, Array slopes, int threads);
 void contrast_backward(Array anchors, OptionalArray labels, OptionalArray candidates, float temperature,

@@ -4,6 +4,7 @@ The ops run as usual, except that each launch stops once it has compiled. So wha
 """
 
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import torch
@@ -33,6 +34,12 @@ def launch_everything():
         pictures, plans = calls["augment"][1]
         run(ops.augment, pictures, plans, index=torch.arange(16), mix=ops.draw_cutmix(16, 8, 8, "cpu"), dtype=dtype)
         run(ops.views, pictures[:, :1].to(dtype), plans, channels_last=False)
+
+        for side, real in (2, None), (32, torch.ones(2, dtype=torch.bool)):
+            features = torch.zeros(2, 64, side, side, dtype=dtype, requires_grad=True)
+            layer = partial(ops.batch_norm, features, *torch.ones(4, 64), backend="triton")
+            layer(shortcut=features, relu=True, training=True, real=real).sum().backward()
+        layer().sum().backward()
 
     # Triton makes a constant of any argument that equals 1. The other sizes reach the largest tiles.
     for rows, classes in (1, 2), (2048, 129), (2, 10_000):

@@ -3,13 +3,7 @@ import torch
 
 from nlcl_fast import ops
 from tests.ops.helpers import TOLERANCE, assert_close
-from tests.targets import KERNELS, reference
-
-
-@pytest.fixture(params=KERNELS[:3])
-def cpp(request):
-    """It has no Triton kernel."""
-    return request.param.or_skip()
+from tests.targets import reference
 
 
 def layer(channels):
@@ -21,21 +15,27 @@ def channels_last(shape, dtype=torch.float32):
     return torch.randn(shape).to(dtype, memory_format=torch.channels_last)
 
 
+def updating(features, *state, **options):
+    """The output, and the running statistics after it."""
+    running = [tensor.clone() for tensor in state[:2]]
+    return ops.batch_norm(features, *running, *state[2:], **options), *running
+
+
 def everything(run, features, shortcut, state, upstream, **options):
     """The output, the running statistics and every gradient."""
     features, *parameters = (tensor.clone().requires_grad_() for tensor in (features, *state[2:]))
-    running, skipped = [tensor.clone() for tensor in state[:2]], [s.clone().requires_grad_() for s in shortcut]
-    out = run(ops.batch_norm, features, *running, *parameters, shortcut=next(iter(skipped), None), **options)
+    skipped = [tensor.clone().requires_grad_() for tensor in shortcut]
+    out, *running = run(updating, features, *state[:2], *parameters, shortcut=next(iter(skipped), None), **options)
     return out.detach(), *running, *torch.autograd.grad(out, [features, *skipped, *parameters], upstream.to(out.dtype))
 
 
-@pytest.mark.parametrize("shape", [(5, 1, 1, 1), (3, 5, 7, 9), (9, 16, 32, 32), (2, 700, 3, 2)])
+@pytest.mark.parametrize("shape", [(5, 1, 1, 1), (3, 5, 7, 9), (9, 16, 13, 13), (2, 70, 3, 2)])
 @pytest.mark.parametrize(("relu", "shortcuts"), [(False, 0), (True, 0), (True, 1), (False, 1)])
 @pytest.mark.parametrize("training", [True, False])
-def test_parity(cpp, dtype, shape, relu, shortcuts, training):
+def test_parity(kernel, dtype, shape, relu, shortcuts, training):
     features, upstream, *shortcut = (channels_last(shape, dtype) for _ in range(2 + shortcuts))
     state, options = layer(shape[1]), {"relu": relu, "training": training, "momentum": 0.3, "eps": 0.01}
-    actual = everything(cpp, features, shortcut, state, upstream, **options)
+    actual = everything(kernel, features, shortcut, state, upstream, **options)
     exact = [s.double() for s in shortcut], [tensor.double() for tensor in state]
     expected = everything(reference, features.double(), *exact, upstream, **options)
     assert actual[0].dtype == dtype
@@ -43,20 +43,36 @@ def test_parity(cpp, dtype, shape, relu, shortcuts, training):
         assert_close(got.double(), wanted, 5 * TOLERANCE[got.dtype])
 
 
-def test_a_large_mean_leaves_the_variance_accurate(cpp):
-    features, state = channels_last((64, 4, 16, 16)) + 3000, layer(4)
-    cpp(ops.batch_norm, features, *state, training=True, momentum=1.0)
-    assert_close(state[1], features.double().var((0, 2, 3)).float(), 1e-4)
+@pytest.mark.parametrize("side", [3, 17])
+@pytest.mark.parametrize("real", [[0, 1, 1, 0, 1], [0, 0, 1, 0, 0], [0] * 5])
+def test_parity_with_padding(kernel, side, real):
+    features, upstream, shortcut = (channels_last((5, 6, side, side)) for _ in range(3))
+    args, options = (features, [shortcut], layer(6), upstream), {"relu": True, "training": True}
+    options["real"] = torch.tensor(real).bool()
+    if kernel.backend == "cpp":
+        with pytest.raises(ValueError, match="cannot take a mask"):
+            everything(kernel, *args, **options)
+    else:
+        outcomes = [everything(run, *args, **options) for run in (kernel, reference)]
+        torch.testing.assert_close(*outcomes, rtol=1e-4, atol=1e-4)
 
 
-def test_nan_stays_in_its_channel_and_passes_the_relu(cpp):
+def test_a_large_mean_leaves_the_variance_accurate(kernel):
+    features = channels_last((16, 4, 16, 16)) + 3000
+    *_, variance = kernel(updating, features, *layer(4), training=True, momentum=1.0)
+    assert_close(variance, features.double().var((0, 2, 3)).float(), 1e-4)
+
+
+def test_nan_stays_in_its_channel_and_passes_the_relu(kernel):
     features = channels_last((4, 3, 2, 2))
     features[1, 2, 0, 0] = torch.nan
-    out = cpp(ops.batch_norm, features, *layer(3), relu=True, training=True)
+    out = kernel(ops.batch_norm, features, *layer(3), relu=True, training=True)
     assert out.isnan().float().mean((0, 2, 3)).tolist() == [0, 0, 1]
 
 
-def test_the_number_of_threads_changes_nothing(cpp):
+def test_the_number_of_threads_changes_nothing(kernel):
+    if kernel.backend != "cpp":
+        pytest.skip("only the C++ kernels have threads")
     args, threads = (
         (channels_last((40, 8, 32, 32)), [], layer(8), channels_last((40, 8, 32, 32))),
         torch.get_num_threads(),
@@ -64,19 +80,19 @@ def test_the_number_of_threads_changes_nothing(cpp):
     results = []
     for count in 1, 3, threads:
         torch.set_num_threads(count)
-        results.append(everything(cpp, *args, relu=True, training=True))
+        results.append(everything(kernel, *args, relu=True, training=True))
     torch.testing.assert_close(*results[:2], rtol=0, atol=0)
 
 
-def test_parameters_learn_behind_features_that_do_not(cpp):
+def test_parameters_learn_behind_features_that_do_not(kernel):
     features, state = channels_last((4, 3, 2, 2)), layer(3)
     weight = state[2].requires_grad_()
-    outputs = [run(ops.batch_norm, features, *state, training=True).mul_(features).sum() for run in (cpp, reference)]
+    outputs = [run(ops.batch_norm, features, *state, training=True).mul_(features).sum() for run in (kernel, reference)]
     assert_close(*[torch.autograd.grad(out, weight)[0] for out in outputs])
 
 
 @pytest.mark.parametrize("training", [True, False])
-def test_second_derivatives(cpp, training):
+def test_second_derivatives(kernel, training):
     features, state = channels_last((4, 3, 4, 4)).requires_grad_(), layer(3)
 
     def curvature(run):
@@ -86,14 +102,14 @@ def test_second_derivatives(cpp, training):
         (gradient,) = torch.autograd.grad(out.pow(3).mean(), features, create_graph=True)
         return torch.autograd.grad(gradient.square().sum(), features)
 
-    torch.testing.assert_close(curvature(cpp), curvature(reference))
+    torch.testing.assert_close(curvature(kernel), curvature(reference))
 
 
-def test_no_pictures_and_refusals(cpp):
-    assert cpp(ops.batch_norm, torch.ones(0, 3, 2, 2), *layer(3)).shape == (0, 3, 2, 2)
+def test_no_pictures_and_refusals(kernel):
+    assert kernel(ops.batch_norm, torch.ones(0, 3, 2, 2), *layer(3)).shape == (0, 3, 2, 2)
     with pytest.raises(ValueError, match="more than one value"):
-        cpp(ops.batch_norm, torch.ones(1, 3, 1, 1), *layer(3), training=True)
+        kernel(ops.batch_norm, torch.ones(1, 3, 1, 1), *layer(3), training=True)
     with pytest.raises(ValueError, match="shortcut must have shape"):
-        cpp(ops.batch_norm, torch.ones(2, 3, 2, 2), *layer(3), shortcut=torch.ones(2, 3, 1, 1))
-    with pytest.raises(ValueError, match="wrong shape"):
-        cpp(ops.batch_norm, torch.ones(2, 3, 2, 2), *layer(4))
+        kernel(ops.batch_norm, torch.ones(2, 3, 2, 2), *layer(3), shortcut=torch.ones(2, 3, 1, 1))
+    with pytest.raises(ValueError, match="running_mean must have shape"):
+        kernel(ops.batch_norm, torch.ones(2, 3, 2, 2), *layer(4))

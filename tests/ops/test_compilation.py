@@ -7,6 +7,8 @@ import pytest
 
 from nlcl_fast import ops
 
+HELPERS = {"_unit_rows", "_finish", "_sum_spans", "_batch_norm_backward"}
+
 
 def test_every_kernel_compiles_for_ampere_and_hopper(tmp_path):
     pytest.importorskip("triton")
@@ -15,9 +17,6 @@ def test_every_kernel_compiles_for_ampere_and_hopper(tmp_path):
     options = {"env": environment, "cwd": Path(__file__).parents[2], "stdout": subprocess.PIPE, "text": True}
     runs = [subprocess.Popen([sys.executable, "-m", "tests.ops.compile_kernels", sm], **options) for sm in ("80", "90")]
     compiled = [set(run.communicate()[0].split()) for run in runs]
-    shipped = {f"_{path.parent.name}" for path in Path(ops.__file__).parent.glob("*/kernel.py")} | {
-        "_unit_rows",
-        "_finish",
-    }
+    shipped = {f"_{path.parent.name}" for path in Path(ops.__file__).parent.glob("*/kernel.py")} | HELPERS
     assert [run.returncode for run in runs] == [0, 0]
     assert compiled == [shipped, shipped]

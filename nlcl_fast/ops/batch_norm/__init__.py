@@ -1,11 +1,13 @@
+from typing import Any
+
 import torch
 from torch import Tensor
-from torch.overrides import has_torch_function
+from torch.overrides import handle_torch_function, has_torch_function
 
 from nlcl_fast.ops.backends import Backend
 from nlcl_fast.ops.batch_norm import fused, reference
-from nlcl_fast.ops.checks import FLOATS, check
-from nlcl_fast.ops.dispatch import NO_TRITON, choose_backend, for_layer
+from nlcl_fast.ops.checks import FLOATS, check, check_updatable
+from nlcl_fast.ops.dispatch import choose_backend, for_layer
 
 
 def batch_norm(
@@ -18,21 +20,45 @@ def batch_norm(
     shortcut: Tensor | None = None,
     relu: bool = False,
     training: bool = False,
+    real: Tensor | None = None,
     momentum: float = 0.1,
     eps: float = 1e-5,
     backend: Backend = "auto",
 ) -> Tensor:
-    """PyTorch's BatchNorm of `[pictures, channels, height, width]`, plus any `shortcut`, and then any `relu`."""
-    check("features", features, FLOATS, "pictures", "channels", "height", "width")
-    if shortcut is not None:
-        check("shortcut", shortcut, (features.dtype,), *features.shape)
-    if training and features.numel() <= features.shape[1]:
-        raise ValueError(f"training needs more than one value of each channel, not features of {list(features.shape)}")
-    # The kernel takes float32 parameters, and a mode such as the engine's for padded batches must see PyTorch's call.
-    if backend == "auto" and (weight.dtype is not torch.float32 or has_torch_function((features,))):
+    """PyTorch's BatchNorm of `[pictures, channels, height, width]`, plus any `shortcut`, and then any `relu`.
+
+    `real` is a mask of the pictures that count toward the statistics. If it has fewer than two, the running ones serve.
+    """
+    state = running_mean, running_var, weight, bias
+    # So that a mode, such as the engine's for padded batches, sees the op whole.
+    if has_torch_function((features,)) and not torch.compiler.is_compiling():
+        options: dict[str, Any] = {"shortcut": shortcut, "relu": relu, "training": training, "real": real}
+        options |= {"momentum": momentum, "eps": eps, "backend": backend}
+        return handle_torch_function(batch_norm, (features,), features, *state, **options)
+
+    real = real if training else None
+    _check(features, state, shortcut, real, training)
+    if backend == "auto" and (weight.dtype is not torch.float32 or (real is not None and real.is_cpu)):
         backend = "reference"
-    args = features, shortcut, weight, bias, running_mean, running_var, training, momentum, eps, relu
-    chosen, differentiable = choose_backend(args, for_layer(backend, features), NO_TRITON)
+    args = features, shortcut, weight, bias, running_mean, running_var, real, training, momentum, eps, relu
+    chosen, differentiable = choose_backend(args, for_layer(backend, features))
     if chosen == "reference":
         return reference.batch_norm(*args)
-    return fused.Fused.apply(*args) if differentiable else fused.forward(*args)[0]
+    return fused.Fused.apply(chosen, *args) if differentiable else fused.forward(chosen, *args)[0]
+
+
+def _check(
+    features: Tensor, state: tuple[Tensor, ...], shortcut: Tensor | None, real: Tensor | None, training: bool
+) -> None:
+    check("features", features, FLOATS, "pictures", "channels", "height", "width")
+    pictures, channels, *_ = shape = features.shape
+    for name, values in zip(("running_mean", "running_var", "weight", "bias"), state, strict=True):
+        check(name, values, FLOATS, channels)
+        if name.startswith("running"):
+            check_updatable(name, values)
+    if shortcut is not None:
+        check("shortcut", shortcut, (features.dtype,), *shape)
+    if real is not None:
+        check("real", real, (torch.bool,), pictures)
+    if training and features.numel() <= channels:
+        raise ValueError(f"training needs more than one value of each channel, not features of {list(shape)}")

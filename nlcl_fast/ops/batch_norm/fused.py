@@ -1,4 +1,4 @@
-"""Joins the two C++ kernels into one differentiable function. They take channels last, and callers give them second."""
+"""Joins the two kernels into one differentiable function. They take channels last, and callers give them second."""
 
 from typing import Any
 
@@ -26,15 +26,15 @@ _forward = Kernel(
     "nlcl_fast.ops.batch_norm",
     "batch_norm",
     "Tensor features, Tensor? shortcut, Tensor weight, Tensor bias, Tensor(a!) running_mean, Tensor(b!) running_var, "
-    "bool training, float momentum, float eps, bool relu",
+    "Tensor? real, bool training, float momentum, float eps, bool relu",
     "(Tensor, Tensor)",
     _allocate,
 )
 _backward = Kernel(
     "nlcl_fast.ops.batch_norm",
     "batch_norm_backward",
-    "Tensor features, Tensor? activated, Tensor weight, Tensor statistics, bool training, float eps, Tensor upstream, "
-    "bool for_features, bool for_shortcut",
+    "Tensor features, Tensor? activated, Tensor weight, Tensor statistics, Tensor? real, bool training, float eps, "
+    "Tensor upstream, bool for_features, bool for_shortcut",
     "(Tensor, Tensor, Tensor, Tensor)",
     _allocate_gradients,
 )
@@ -48,32 +48,33 @@ def _from_kernel(features: Tensor) -> Tensor:
     return features.permute(0, 3, 1, 2)
 
 
-def forward(features: Tensor, shortcut: Tensor | None, *others: Any) -> tuple[Tensor, Tensor]:
-    out, statistics = _forward((_to_kernel(features), _to_kernel(shortcut), *others), "cpp")
+def forward(backend: str, features: Tensor, shortcut: Tensor | None, *others: Any) -> tuple[Tensor, Tensor]:
+    out, statistics = _forward((_to_kernel(features), _to_kernel(shortcut), *others), backend)
     return _from_kernel(out), statistics
 
 
 class Fused(torch.autograd.Function):
-    """Takes the reference's arguments."""
+    """Takes the backend, and the reference's arguments."""
 
     @staticmethod
-    def forward(ctx: Any, *args: Any) -> Tensor:
-        out, statistics = forward(*args)
+    def forward(ctx: Any, backend: str, *args: Any) -> Tensor:
+        out, statistics = forward(backend, *args)
         out = out.detach()  # A view could not be changed in place later.
-        ctx.options = *_, relu = args[6:]
-        ctx.save_for_backward(*args[:4], statistics, out if relu else None)
+        ctx.backend, ctx.options = backend, args[7:]
+        ctx.save_for_backward(*args[:4], args[6], statistics, out if ctx.options[-1] else None)
         return out
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        features, shortcut, weight, bias, statistics, activated = ctx.saved_tensors
-        (training, _, eps, _), needed = ctx.options, ctx.needs_input_grad
+        features, shortcut, weight, bias, real, statistics, activated = ctx.saved_tensors
+        (training, _, eps, relu), needed = ctx.options, ctx.needs_input_grad[1:]
         # Gradients are enabled here only when this one will itself be differentiated.
         if torch.is_grad_enabled():
-            args = features, shortcut, weight, bias, *((None, None) if training else statistics), *ctx.options
+            running = (None, None) if training and real is None else statistics
+            args = features, shortcut, weight, bias, *running, real, training, 0.0, eps, relu
             wanted = [position for position, need in enumerate(needed) if need]
-            return tuple(map(reference_gradients(reference.batch_norm, args, wanted, upstream).get, range(len(args))))
-        saved = _to_kernel(features), _to_kernel(activated), weight, statistics
-        *large, to_weight, to_bias = _backward((*saved, training, eps, _to_kernel(upstream), *needed[:2]), "cpp")
+            return None, *map(reference_gradients(reference.batch_norm, args, wanted, upstream).get, range(len(args)))
+        saved = _to_kernel(features), _to_kernel(activated), weight, statistics, real
+        *large, to_weight, to_bias = _backward((*saved, training, eps, _to_kernel(upstream), *needed[:2]), ctx.backend)
         to_inputs = [_from_kernel(gradient) if need else None for gradient, need in zip(large, needed, strict=False)]
-        return *to_inputs, to_weight, to_bias, *[None] * (len(needed) - 4)
+        return None, *to_inputs, to_weight, to_bias, *[None] * (len(needed) - 4)

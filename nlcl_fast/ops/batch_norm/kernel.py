@@ -1,0 +1,303 @@
+"""Each program owns some channels of a span of pixels. One launch sums the spans, and the next merges and applies that.
+
+Few pixels make one span, and need only the second launch.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from nlcl_fast.ops.triton_common import PROGRAMS_TO_FILL_A_GPU, launch
+
+_MOST_PIXELS_IN_ONE_SPAN = 1024
+_NARROW_TILE, _WIDE_TILE = (256, 8), (64, 32)
+"""Pixels and channels. Narrow tiles give one span enough programs, and wide ones read memory faster."""
+
+
+@triton.jit
+def _own_channels(channels: tl.tensor, CHANNELS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    channel = tl.program_id(0) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
+    return channel, channel < channels
+
+
+@triton.jit
+def _tile(
+    first: tl.tensor, pixels: tl.tensor, channels: tl.tensor, PIXELS: tl.constexpr, CHANNELS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """For the tile that starts `first` pixels in: its pixels, its elements' offsets, and which elements exist."""
+    channel, exists = _own_channels(channels, CHANNELS)
+    pixel = first + tl.arange(0, PIXELS)[:, None]
+    return pixel, pixel.to(tl.int64) * channels + channel, (pixel < pixels) & exists
+
+
+@triton.jit
+def _load(values: tl.tensor, at: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    return tl.load(values + at, mask=mask, other=0).to(tl.float32)
+
+
+@triton.jit
+def _passed(upstream: tl.tensor, activated: tl.tensor, at: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    """The upstream gradient, through any ReLU."""
+    gradient = _load(upstream, at, mask)
+    if activated is not None:
+        gradient = tl.where(_load(activated, at, mask) <= 0, 0.0, gradient)
+    return gradient
+
+
+@triton.jit
+def _is_real(real: tl.tensor, pixel: tl.tensor, pixels: tl.tensor, area: tl.tensor) -> tl.tensor:
+    inside = pixel < pixels
+    if real is not None:
+        inside &= _load(real, pixel // area, inside) != 0
+    return inside
+
+
+@triton.jit
+def _sum_span(
+    features: tl.tensor,
+    centres: tl.tensor,
+    upstream: tl.tensor,
+    activated: tl.tensor,
+    real: tl.tensor,
+    sizes: tl.tuple,
+    PIXELS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """The sums of d and d², where d is a feature less its centre. Given an upstream gradient g, those of g and g d."""
+    pixels, channels, area, span = sizes
+    channel, exists = _own_channels(channels, CHANNELS)
+    centre = _load(centres, channel, exists)
+    firsts, seconds = tl.zeros([PIXELS, CHANNELS], tl.float32), tl.zeros([PIXELS, CHANNELS], tl.float32)
+    for offset in range(0, span, PIXELS):
+        pixel, at, mask = _tile(tl.program_id(1) * span + offset, pixels, channels, PIXELS, CHANNELS)
+        deviation = _load(features, at, mask) - centre
+        if upstream is None:
+            deviation = tl.where(_is_real(real, pixel, pixels, area), deviation, 0.0)
+            term = deviation
+        else:
+            term = _passed(upstream, activated, at, mask)
+        firsts += term
+        seconds += term * deviation
+    return tl.sum(firsts, 0, keep_dims=True), tl.sum(seconds, 0, keep_dims=True)
+
+
+@triton.jit
+def _sum_spans(
+    features: tl.tensor,
+    centres: tl.tensor,
+    upstream: tl.tensor,
+    activated: tl.tensor,
+    real: tl.tensor,
+    sums: tl.tensor,
+    sizes: tl.tuple,
+    PIXELS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+) -> None:
+    channels = sizes[1]
+    channel, exists = _own_channels(channels, CHANNELS)
+    first, second = _sum_span(features, centres, upstream, activated, real, sizes, PIXELS, CHANNELS)
+    tl.store(sums + tl.program_id(1) * channels + channel, first, mask=exists)
+    tl.store(sums + (tl.num_programs(1) + tl.program_id(1)) * channels + channel, second, mask=exists)
+
+
+@triton.jit
+def _merge(
+    sums: tl.tensor, channels: tl.tensor, PIXELS: tl.constexpr, CHANNELS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    spans = tl.num_programs(1)
+    firsts, seconds = tl.zeros([PIXELS, CHANNELS], tl.float32), tl.zeros([PIXELS, CHANNELS], tl.float32)
+    for first in range(0, spans, PIXELS):
+        _, at, mask = _tile(first, spans, channels, PIXELS, CHANNELS)
+        firsts += _load(sums, at, mask)
+        seconds += _load(sums + spans * channels, at, mask)
+    return tl.sum(firsts, 0, keep_dims=True), tl.sum(seconds, 0, keep_dims=True)
+
+
+@triton.jit
+def _share(real_pictures: tl.tensor, pixels: tl.tensor, area: tl.tensor) -> tl.tensor:
+    """That each real pixel has in the statistics. A lone real picture has none, and uses the running ones."""
+    if real_pictures is None:
+        share = 1.0 / pixels
+    else:
+        pictures = tl.load(real_pictures)
+        share = tl.where(pictures > 1, 1.0 / (tl.maximum(pictures, 1) * area), 0.0)
+    return share
+
+
+@triton.jit
+def _batch_norm(
+    features: tl.tensor,
+    shortcut: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    running_mean: tl.tensor,
+    running_var: tl.tensor,
+    real: tl.tensor,
+    real_pictures: tl.tensor,
+    sums: tl.tensor,
+    out: tl.tensor,
+    statistics: tl.tensor,
+    momentum: tl.tensor,
+    eps: tl.tensor,
+    threshold: tl.tensor,
+    TRAINING: tl.constexpr,
+    sizes: tl.tuple,
+    PIXELS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+) -> None:
+    pixels, channels, area, span = sizes
+    channel, exists = _own_channels(channels, CHANNELS)
+    writes = exists & (tl.program_id(1) == 0)
+    mean, variance = _load(running_mean, channel, exists), _load(running_var, channel, exists)
+    gain, shift = _load(weight, channel, exists), _load(bias, channel, exists)
+    if TRAINING:
+        # Measured from the first pixel, so that a large mean does not swamp the variance.
+        origin, share = _load(features, channel, exists), _share(real_pictures, pixels, area)
+        if sums is None:
+            first, second = _sum_span(features, features, None, None, real, sizes, PIXELS, CHANNELS)
+        else:
+            first, second = _merge(sums, channels, PIXELS, CHANNELS)
+        first *= share
+        own_mean = tl.where(share > 0, origin + first, mean)
+        own_variance = tl.where(share > 0, tl.abs(second * share - first * first), variance)
+        tl.store(running_mean + channel, mean + momentum * (own_mean - mean), mask=writes)
+        tl.store(running_var + channel, variance + momentum * (own_variance / (1 - share) - variance), mask=writes)
+        mean, variance = own_mean, own_variance
+    tl.store(statistics + channel, mean, mask=writes)
+    tl.store(statistics + channels + channel, variance, mask=writes)
+
+    gain *= tl.rsqrt(variance + eps)
+    for offset in range(0, span, PIXELS):
+        _, at, mask = _tile(tl.program_id(1) * span + offset, pixels, channels, PIXELS, CHANNELS)
+        value = (_load(features, at, mask) - mean) * gain + shift
+        if shortcut is not None:
+            value += _load(shortcut, at, mask)
+        tl.store(out + at, tl.where(value < threshold, 0.0, value), mask=mask)
+
+
+@triton.jit
+def _batch_norm_backward(
+    features: tl.tensor,
+    activated: tl.tensor,
+    upstream: tl.tensor,
+    weight: tl.tensor,
+    statistics: tl.tensor,
+    real: tl.tensor,
+    real_pictures: tl.tensor,
+    sums: tl.tensor,
+    to_features: tl.tensor,
+    to_shortcut: tl.tensor,
+    to_weight: tl.tensor,
+    to_bias: tl.tensor,
+    eps: tl.tensor,
+    TRAINING: tl.constexpr,
+    sizes: tl.tuple,
+    PIXELS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+) -> None:
+    pixels, channels, area, span = sizes
+    channel, exists = _own_channels(channels, CHANNELS)
+    mean, scale = _load(statistics, channel, exists), tl.rsqrt(_load(statistics + channels, channel, exists) + eps)
+    gain = _load(weight, channel, exists) * scale
+    if sums is None:
+        of_bias, of_weight = _sum_span(features, statistics, upstream, activated, None, sizes, PIXELS, CHANNELS)
+    else:
+        of_bias, of_weight = _merge(sums, channels, PIXELS, CHANNELS)
+    of_weight *= scale
+    tl.store(to_weight + channel, of_weight, mask=exists & (tl.program_id(1) == 0))
+    tl.store(to_bias + channel, of_bias, mask=exists & (tl.program_id(1) == 0))
+
+    share = _share(real_pictures, pixels, area)
+    tilt, shift = share * scale * of_weight, share * of_bias
+    for offset in range(0, span, PIXELS):
+        pixel, at, mask = _tile(tl.program_id(1) * span + offset, pixels, channels, PIXELS, CHANNELS)
+        passed = _passed(upstream, activated, at, mask)
+        gradient = passed
+        if TRAINING:
+            through_statistics = (_load(features, at, mask) - mean) * tilt + shift
+            gradient -= tl.where(_is_real(real, pixel, pixels, area), through_statistics, 0.0)
+        if to_shortcut is not None:
+            tl.store(to_shortcut + at, passed, mask=mask)
+        if to_features is not None:
+            tl.store(to_features + at, gradient * gain, mask=mask)
+
+
+class _Plan(NamedTuple):
+    grid: tuple[int, int]
+    last_arguments: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, features: Tensor, summed: bool) -> "_Plan":
+        pixels, channels = features.shape[:3].numel(), features.shape[3]
+        alone = summed and pixels <= _MOST_PIXELS_IN_ONE_SPAN
+        tile_pixels, tile_channels = tile = _NARROW_TILE if alone else _WIDE_TILE
+        blocks = max(-(-channels // tile_channels), 1)
+        spans = 1 if alone else max(PROGRAMS_TO_FILL_A_GPU * (1 if summed else 8) // blocks, 1)
+        span = max(-(-pixels // (spans * tile_pixels)), 1) * tile_pixels
+        return cls((blocks, max(-(-pixels // span), 1)), ((pixels, channels, features.shape[1:3].numel(), span), *tile))
+
+    def launch(self, kernel: Any, *args: Any) -> None:
+        launch(kernel, self.grid, *args, *self.last_arguments)
+
+    def sums(self, features: Tensor, *others: Tensor | None) -> Tensor | None:
+        if self.grid[1] == 1:
+            return None
+        sums = features.new_empty(2, self.grid[1], features.shape[3], dtype=torch.float32)
+        self.launch(_sum_spans, features, *others, sums)
+        return sums
+
+
+def _dense(*tensors: Tensor | None) -> list[Any]:
+    return [None if tensor is None else tensor.contiguous() for tensor in tensors]
+
+
+def _counted(real: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    return real, None if real is None else real.sum()
+
+
+def batch_norm(
+    features: Tensor,
+    shortcut: Tensor | None,
+    weight: Tensor,
+    bias: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    real: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    relu: bool,
+    out: Tensor,
+    statistics: Tensor,
+) -> None:
+    features, shortcut, weight, bias, real = _dense(features, shortcut, weight, bias, real)
+    plan, threshold = _Plan.of(features, training), 0.0 if relu else -torch.inf
+    sums = plan.sums(features, features, None, None, real) if training else None
+    inputs = features, shortcut, weight, bias, running_mean, running_var, *_counted(real), sums
+    plan.launch(_batch_norm, *inputs, out, statistics, momentum, eps, threshold, training)
+
+
+def batch_norm_backward(
+    features: Tensor,
+    activated: Tensor | None,
+    weight: Tensor,
+    statistics: Tensor,
+    real: Tensor | None,
+    training: bool,
+    eps: float,
+    upstream: Tensor,
+    for_features: bool,
+    for_shortcut: bool,
+    to_features: Tensor,
+    to_shortcut: Tensor,
+    *to_parameters: Tensor,
+) -> None:
+    features, activated, upstream, weight, real = _dense(features, activated, upstream, weight, real)
+    plan = _Plan.of(features, True)
+    sums = plan.sums(features, statistics, upstream, activated, None)
+    inputs = features, activated, upstream, weight, statistics, *_counted(real), sums
+    large = to_features if for_features else None, to_shortcut if for_shortcut else None
+    plan.launch(_batch_norm_backward, *inputs, *large, *to_parameters, eps, training)
