@@ -1,6 +1,7 @@
 """What makes a step fast: precision, memory format, CUDA graphs, optimisers and weight averaging."""
 
 from nlcl_fast.engine.average import MovingAverage
+from nlcl_fast.engine.branches import together
 from nlcl_fast.engine.graph import Graphed
 from nlcl_fast.engine.modes import evaluating
 from nlcl_fast.engine.muon import Muon, split_hidden
@@ -21,4 +22,5 @@ __all__ = [
     "evaluating",
     "restart_schedule",
     "split_hidden",
+    "together",
 ]

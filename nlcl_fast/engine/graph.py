@@ -9,6 +9,8 @@ from weakref import WeakSet
 import torch
 from torch import Tensor
 
+from nlcl_fast.engine.branches import branching_from
+
 Result = TypeVar("Result")
 
 REHEARSALS = 3
@@ -34,7 +36,7 @@ class CudaRecorder:
         # A failed capture can leave CUDA unusable, so look for its usual cause beforehand: a wait for the device.
         current, debug_mode = torch.cuda.current_stream(self._device), torch.cuda.get_sync_debug_mode()
         self._stream.wait_stream(current)
-        with warnings.catch_warnings(record=True) as caught, torch.cuda.stream(self._stream):
+        with warnings.catch_warnings(record=True) as caught, branching_from(self._stream):
             warnings.simplefilter("always")
             torch.cuda.set_sync_debug_mode("warn")
             try:
@@ -51,7 +53,8 @@ class CudaRecorder:
             self._graphs.add(graph := torch.cuda.CUDAGraph())
             for generator in self._generators:
                 graph.register_generator_state(generator)
-            with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+            capturing = torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local")
+            with capturing, branching_from(self._stream):
                 result = call()
         graph.replay()
         return result, graph.replay

@@ -1,10 +1,12 @@
 """Muon (Jordan et al., 2024): momentum whose update to each weight matrix is made nearly orthogonal."""
 
 from collections import defaultdict
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from nlcl_fast.engine.branches import together
 from nlcl_fast.engine.optimisers import Optimiser, in_memory_order
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
@@ -21,15 +23,15 @@ def _factor(gram: Tensor) -> Tensor:
     return factor
 
 
-def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
-    """Push the singular values of each of a batch of matrices toward 1, computing in `dtype`.
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Push the singular values of each of a batch of matrices toward 1.
 
     Each round joins two Newton-Schulz iterations on the small Gram matrix, which halves the products with the wide
     one. Joining more would be unstable in bfloat16.
     """
     if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT, dtype).mT
-    x = (matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)).to(dtype)
+        return orthogonalise(matrices.mT).mT
+    x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)
     for _ in range(_ROUNDS):
         gram = x @ x.mT
         first = _factor(gram)
@@ -63,17 +65,21 @@ class Muon(Optimiser):
     @torch.no_grad()
     def step(self) -> None:
         kept = 1 - self._lr * self._weight_decay
-        for weights, average in self._groups:
+        largest_first = sorted(self._groups, key=lambda group: -group[1].numel())
+        together(*[partial(self._update, *group, kept) for group in largest_first])
+
+    def _update(self, weights: list[nn.Parameter], averages: Tensor, kept: Tensor) -> None:
+        directions = blocks = torch.empty_like(averages, dtype=self._dtype)
+        for weight, average, direction in zip(weights, averages, directions, strict=True):
             # A layer that this step did not reach has no gradient.
-            gradients = torch.stack([_as_matrix(torch.zeros_like(w) if w.grad is None else w.grad) for w in weights])
-            average.lerp_(gradients, 1 - self._momentum)
-            blocks = gradients.lerp_(average, self._momentum)
-            if weights[0].dim() == 2 and blocks.shape[1] % _BLOCK == 0 and blocks.shape[2] >= _BLOCK:
-                blocks = blocks.view(-1, _BLOCK, blocks.shape[2])
-            blocks.copy_(orthogonalise(blocks, self._dtype)).mul_(self._lr)
-            matrices = [_as_matrix(weight) for weight in weights]
-            torch._foreach_mul_(matrices, kept)
-            torch._foreach_sub_(matrices, gradients.unbind())
+            gradient = _as_matrix(torch.zeros_like(weight) if weight.grad is None else weight.grad)
+            average.lerp_(gradient, 1 - self._momentum)
+            # Nesterov's direction, up to a factor that orthogonalising removes.
+            torch.add(average, gradient, alpha=1 / self._momentum - 1, out=direction)
+        if weights[0].dim() == 2 and blocks.shape[1] % _BLOCK == 0 and blocks.shape[2] >= _BLOCK:
+            blocks = blocks.view(-1, _BLOCK, blocks.shape[2])
+        for weight, update in zip(weights, orthogonalise(blocks).reshape(averages.shape), strict=True):
+            _as_matrix(weight).mul_(kept).addcmul_(update, self._lr, value=-1)
 
     def state_dict(self) -> dict[int, Tensor]:
         return {group: average for group, (_, average) in enumerate(self._groups)}

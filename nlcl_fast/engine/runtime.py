@@ -9,6 +9,8 @@ from weakref import WeakSet
 import torch
 from torch import Tensor, nn
 
+from nlcl_fast.engine.branches import branch, can_branch
+from nlcl_fast.engine.convolutions import WeightsAside
 from nlcl_fast.engine.graph import CudaRecorder, Graphed, Recorder, Result
 from nlcl_fast.engine.modes import evaluating
 from nlcl_fast.engine.optimisers import Optimiser
@@ -116,7 +118,7 @@ class Engine:
         autocast = torch.autocast(self.device.type, torch.bfloat16, self.dtype is torch.bfloat16, cache_enabled=False)
         # One sample has no batch statistics, so it uses the running ones.
         mode = evaluating(model) if inputs.shape[0] <= 1 else nullcontext() if real is None else RealRowStatistics(real)
-        with autocast, mode:
+        with autocast, mode, WeightsAside(branch()) if can_branch() else nullcontext():
             return model(inputs)
 
     def infer(self, model: nn.Module, inputs: Tensor) -> Any:

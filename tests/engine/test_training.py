@@ -24,20 +24,18 @@ def by_singular_values(matrix):
 @pytest.mark.parametrize("shape", [(8, 20), (20, 8)])
 def test_orthogonalisation(shape):
     matrix = torch.randn(shape)
-    torch.testing.assert_close(
-        orthogonalise(matrix[None], torch.float32)[0], by_singular_values(matrix), atol=1e-4, rtol=0
-    )
+    torch.testing.assert_close(orthogonalise(matrix[None])[0], by_singular_values(matrix), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("rank", [1, 3, 64])
 def test_orthogonalisation_is_stable_in_bfloat16(rank):
     matrices = torch.randn(20, 64, rank) @ torch.randn(20, rank, 300)
-    largest = torch.linalg.matrix_norm(orthogonalise(matrices, torch.bfloat16).float(), 2)
+    largest = torch.linalg.matrix_norm(orthogonalise(matrices.bfloat16()).float(), 2)
     assert 0.6 < largest.min() <= largest.max() < 1.3
 
 
 def test_a_zero_gradient_stays_zero():
-    assert not orthogonalise(torch.zeros(1, 3, 4), torch.bfloat16).any()
+    assert not orthogonalise(torch.zeros(1, 3, 4).bfloat16()).any()
 
 
 def test_muon_follows_its_formula_in_any_memory_format():

@@ -1,0 +1,66 @@
+from contextlib import nullcontext
+from copy import deepcopy
+
+import pytest
+import torch
+
+from nlcl_fast.engine import SGD, Engine, together
+from nlcl_fast.engine.convolutions import WeightsAside
+from nlcl_fast.models import build_model
+
+
+class NoStream:
+    def wait_stream(self, other):
+        pass
+
+
+@pytest.fixture
+def side(device, monkeypatch):
+    if device == "cuda":
+        return torch.cuda.Stream()
+    monkeypatch.setattr(torch.cuda, "current_stream", NoStream)
+    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
+    return NoStream()
+
+
+def test_weights_aside_change_no_first_or_second_derivative(device, side):
+    model = build_model("compact", (3, 8, 8), 4, 0).to(device).double()
+    inputs = torch.randn(4, 3, 8, 8, device=device).double().requires_grad_()
+    leaves = [inputs, *model.parameters()]
+
+    def derivatives(mode):
+        if device == "cuda":
+            torch.cuda.synchronize()
+        with mode:
+            loss = model(inputs).sin().sum()
+        first = torch.autograd.grad(loss, leaves, create_graph=True)
+        return first, torch.autograd.grad(sum(gradient.square().sum() for gradient in first), leaves)
+
+    torch.testing.assert_close(derivatives(WeightsAside(side)), derivatives(nullcontext()))
+
+
+def test_results_come_in_the_order_of_the_calls(device):
+    x = torch.zeros((), device=device)
+    step = Engine(device).graphed(lambda x: torch.stack(together(*[lambda n=n: x + n for n in range(6)])))
+    for first in range(6):
+        assert step(x + first).tolist() == list(range(first, first + 6))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["resnet18", "resnet18-ntd", "preact-resnet18"])
+def test_a_graph_with_branches_trains_exactly_as_one_stream_does(name):
+    engine = Engine("cuda")
+    first = engine.place(build_model(name, (3, 32, 32), 10, 0))
+    batches = torch.randn(12, 16, 3, 32, 32, device="cuda")
+
+    def trained(model, wrap):
+        optimiser = SGD(model, 0.01, 0.9, 0)
+        step = wrap(lambda x: engine.descend(engine.forward(model, x).float().sin().mean(), optimiser))
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+            for batch in batches:
+                step(batch.contiguous(memory_format=torch.channels_last))
+        return model.state_dict()
+
+    eager = trained(deepcopy(first), lambda step: step)
+    torch.testing.assert_close(trained(first, engine.graphed), eager, rtol=0, atol=0)
