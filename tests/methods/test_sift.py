@@ -104,7 +104,7 @@ def test_among_clean_samples_the_recent_one_stays():
     method = with_teacher(
         make_method("sift", model="mlp", classes=2, capacity=1, noise_floor=False), [[1.0, 0], [0.9, 0.1]]
     )
-    method.offered = 1  # Position 0 never ages.
+    offer(method, 0, label=1)  # Position 0 never ages, so it goes to a wrong label.
     offer(method, 0)
     offer(method, 1)
     assert method.positions[0] == 2
@@ -114,7 +114,7 @@ def test_however_old_a_right_label_outlasts_a_new_wrong_one():
     method = with_teacher(
         make_method("sift", model="mlp", classes=2, capacity=1, noise_floor=False), [[1.0, 0], [0.2, 0.8]]
     )
-    method.offered = 1
+    offer(method, 0, label=1)
     offer(method, 0)
     method.offered += 10**9
     offer(method, 1)
@@ -171,7 +171,10 @@ def test_the_adversary_moves_each_input_a_fixed_distance_uphill(monkeypatch):
 
 
 def test_the_loss_is_the_recipe(monkeypatch):
-    method, seen = make_method("sift", Engine("cpu", "float32"), model="mlp", classes=5, noise_floor=False), {}
+    method, seen = (
+        make_method("sift", Engine("cpu", "float32"), model="mlp", classes=5, replay=3, noise_floor=False),
+        {},
+    )
     y = torch.tensor([2, 2, 2])
     method.model.register_forward_hook(lambda _module, _inputs, logits: seen.update(logits=logits))
     monkeypatch.setattr(method.engine, "descend", lambda loss, *_: seen.update(loss=loss))

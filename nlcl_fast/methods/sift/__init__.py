@@ -1,13 +1,13 @@
 """sift: learn the true class under a flat prior, while the loss explains label noise and drift."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from nlcl_fast import ops
-from nlcl_fast.engine import Adam, MovingAverage, Muon, split_hidden
+from nlcl_fast.engine import Adam, MovingAverage, Muon, split_hidden, together
 from nlcl_fast.engine.optimisers import Optimiser
 from nlcl_fast.methods.setup import Setup
 from nlcl_fast.methods.sift.discriminant import Discriminant
@@ -27,6 +27,25 @@ SHIFT_RATE = 10
 MIX_SCALE, LEAST_MIX, MOST_MIX = 3.2, 0.2, 0.6
 SLOWEST_TEACHER, CATCH_UP = 0.005, 3.0
 HEAD_START_STEPS = 200
+
+
+class _Verdict(NamedTuple):
+    """The teacher's probabilities for the arrivals and for the `reviewed` slots, and what the arrivals' labels mean."""
+
+    fresh: Tensor
+    reviewed: Tensor
+    old: Tensor
+    noise: Tensor
+    prior: Tensor
+
+
+class _Batch(NamedTuple):
+    """The rows that are trained on: first those with the arrivals' `given` labels, and then the `stored` ones."""
+
+    inputs: Tensor
+    logits: Tensor
+    given: Tensor
+    stored: Tensor
 
 
 class Sift(Stepwise[SiftSettings]):
@@ -92,23 +111,58 @@ class Sift(Stepwise[SiftSettings]):
     def step_arguments(self, arriving: int) -> tuple[int, float, float]:
         """Augmentation and the adversary only pay once the network has begun to fit."""
         settings, early = self.settings, self.steps_taken < 2 * HEAD_START_STEPS and self.settings.head_start > 0
-        replayed = min(settings.replay, self.offered + arriving, self.memory.capacity)
+        replayed = min(settings.replay, self.memory.limit)
+        replayed *= self.offered >= replayed  # Each size of batch costs the convolution library a search.
         return (replayed, settings.strength / 2, 0) if early else (replayed, settings.strength, settings.adversary)
 
     def step(self, x: Tensor, y: Tensor, positions: Tensor, replayed: int, strength: float, push: float) -> Tensor:
+        verdict, batch = together(lambda: self._judge(x, y), lambda: self._forward(x, y, replayed, strength, push))
+        together(lambda: self._keep(x, y, positions, verdict), lambda: self._train(batch, verdict, push))
+        self.teacher.update(self._teacher_rate())
+        self.steps += 1
+        return verdict.fresh.log()
+
+    def _judge(self, x: Tensor, y: Tensor) -> _Verdict:
         reviewed = self._keeper.due(self.steps)
         probabilities = self._teacher_probabilities(torch.cat([x, self.samples[reviewed]]))
         fresh, old = probabilities.split([len(x), len(reviewed)])
-
         self.labels.observe(y)
-        stream_noise = self.labels.floored_noise(y, fresh) if self.settings.noise_floor else self.labels.plain_noise
-        self._keeper.review(reviewed, old, positions[0])
-        rows = self._keeper.admit(x, y, positions, fresh, self.labels.log_odds(stream_noise, y))
+        noise = self.labels.floored_noise(y, fresh) if self.settings.noise_floor else self.labels.plain_noise
+        prior = self.labels.prior(noise, self.settings.prior_mix or self._prior_mix())
+        return _Verdict(fresh, reviewed, old, noise, prior)
 
-        self._train(rows, y, replayed, strength, push, stream_noise)
-        self.teacher.update(self._teacher_rate())
-        self.steps += 1
-        return fresh.log()
+    def _forward(self, x: Tensor, y: Tensor, replayed: int, strength: float, push: float) -> _Batch:
+        """The arrivals and a class-balanced draw from memory, through the network."""
+        memory, views = self.memory, self.settings.views
+        class_sizes = memory.class_sizes(self.classes)
+        slots = memory.draw(replayed, self.engine.generator, rarity=class_sizes[memory.labels.clamp(min=0)])
+        samples = torch.cat([*[x] * views, self.samples.index_select(0, slots)])
+        index = torch.arange(len(samples), device=self.device)
+        inputs = self.views.jittered_inputs(samples, index, strength, self.settings.warp)
+        return _Batch(inputs.requires_grad_(push > 0), self.logits(inputs), y.repeat(views), memory.labels[slots])
+
+    def _keep(self, x: Tensor, y: Tensor, positions: Tensor, verdict: _Verdict) -> None:
+        self._keeper.review(verdict.reviewed, verdict.old, positions[0])
+        self._keeper.admit(x, y, positions, verdict.fresh, self.labels.log_odds(verdict.noise, y))
+
+    def _train(self, batch: _Batch, verdict: _Verdict, push: float) -> None:
+        loss = self._loss(batch, verdict)
+        if push:
+            loss = self._loss(batch._replace(logits=self.logits(_uphill(batch.inputs, loss, push))), verdict)
+        # A short stream must be learned in few steps, and a long one is learned better in small ones.
+        boost = 1 + self.settings.head_start / (1 + (self.steps / HEAD_START_STEPS).square())
+        torch.mul(self._least_rates, boost, out=self._rates)
+        self.engine.descend(loss, *self.optimisers)
+
+    def _loss(self, batch: _Batch, verdict: _Verdict) -> Tensor:
+        fresh, old = batch.logits.split([len(batch.given), len(batch.stored)])
+        # Flattening is one mean over all rows, though each part of the loss is a mean of its own.
+        flatten, weight = self.settings.flatten / len(batch.logits), self.settings.replay_weight
+        stream_loss = ops.sift_loss(fresh, batch.given, verdict.prior, verdict.noise, flatten=flatten * len(fresh))
+        memory_loss = ops.sift_loss(
+            old, batch.stored, verdict.prior, self.labels.plain_noise, flatten=flatten * len(old) / weight
+        )
+        return stream_loss.add(memory_loss, alpha=weight)
 
     def _teacher_rate(self) -> Tensor:
         """It follows the student closely at the start, and for a while after the stream changes."""
@@ -123,39 +177,9 @@ class Sift(Stepwise[SiftSettings]):
     def _teacher_probabilities(self, samples: Tensor) -> Tensor:
         return self.view_logits(self.views.inputs(samples)[None])[0].softmax(1, torch.float32)
 
-    def _train(
-        self, rows: Tensor, y: Tensor, replayed: int, strength: float, push: float, stream_noise: Tensor
-    ) -> None:
-        """One step on the arrivals and a class-balanced draw from memory."""
-        settings, generator = self.settings, self.engine.generator
-        class_sizes = self.memory.class_sizes(self.classes)
-        slots = self.memory.draw(replayed, generator, rarity=class_sizes[self.memory.labels.clamp(min=0)])
-        index = torch.cat([*[rows] * settings.views, slots])
-        inputs = self.views.jittered_inputs(self.samples, index, strength, settings.warp)
 
-        prior = self.labels.prior(stream_noise, settings.prior_mix or self._prior_mix())
-        given, stored = y.repeat(settings.views), self.memory.labels[slots]
-        # Flattening is one mean over all rows, though each part of the loss is a mean of its own.
-        flatten, weight = settings.flatten / len(index), settings.replay_weight
-
-        def loss_on(inputs: Tensor) -> Tensor:
-            fresh, old = self.logits(inputs).split([len(given), replayed])
-            stream_loss = ops.sift_loss(fresh, given, prior, stream_noise, flatten=flatten * len(given))
-            memory_loss = ops.sift_loss(
-                old, stored, prior, self.labels.plain_noise, flatten=flatten * replayed / weight
-            )
-            return stream_loss + weight * memory_loss
-
-        if push:
-            inputs = _uphill(inputs, loss_on, push)
-        # A short stream must be learned in few steps, and a long one is learned better in small ones.
-        boost = 1 + settings.head_start / (1 + (self.steps / HEAD_START_STEPS).square())
-        torch.mul(self._least_rates, boost, out=self._rates)
-        self.engine.descend(loss_on(inputs), *self.optimisers)
-
-
-def _uphill(inputs: Tensor, loss_on: Callable[[Tensor], Tensor], distance: float) -> Tensor:
-    """Each input, moved along its loss's gradient by this root mean square."""
-    (slopes,) = torch.autograd.grad(loss_on(inputs.requires_grad_()), inputs)
+def _uphill(inputs: Tensor, loss: Tensor, distance: float) -> Tensor:
+    """Each input, moved along the loss's gradient by this root mean square."""
+    (slopes,) = torch.autograd.grad(loss, inputs)
     directions = unit(slopes.flatten(1)).view(inputs.shape)
     return inputs.detach().add(directions.to(inputs.dtype), alpha=distance * inputs[0].numel() ** 0.5)

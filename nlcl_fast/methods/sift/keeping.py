@@ -41,11 +41,10 @@ class Keeper:
         scores = age.add(early, alpha=EARLY_PENALTY).clamp(max=MOST_AGE_PENALTY) - self._capped_purity(belief, log_odds)
         memory.scores.copy_(scores[: memory.capacity])
 
-    def admit(self, x: Tensor, y: Tensor, positions: Tensor, probabilities: Tensor, log_odds: Tensor) -> Tensor:
-        """Returns the rows where the arrivals landed."""
+    def admit(self, x: Tensor, y: Tensor, positions: Tensor, probabilities: Tensor, log_odds: Tensor) -> None:
         belief = probabilities.gather(1, y[:, None])[:, 0]
         columns = {"samples": x, "positions": positions, "belief": belief, "log_odds": log_odds}
-        return self._memory.admit(y, -self._capped_purity(belief, log_odds), columns, ties="score")
+        self._memory.admit(y, -self._capped_purity(belief, log_odds), columns, ties="score")
 
     def trust(self, slots: Tensor) -> None:
         self._memory.columns["log_odds"][slots] = torch.inf
