@@ -1,6 +1,8 @@
 """Three launches, in both directions: bring rows to unit length, sweep tiles of similarities, and finish each row.
 
 The sweep shares a long list of candidates among several programs, so that a small batch still fills the GPU.
+
+Its products are in float16, which suits unit vectors. A float32 takes two pieces: the nearest float16, and the rest.
 """
 
 from typing import NamedTuple
@@ -20,10 +22,28 @@ from nlcl_fast.ops.triton_common import (
     own_rows,
 )
 
-_TILES = {torch.float16: (64, 64), torch.float32: (32, 32)}
-"""Own rows and other rows. Larger float32 tiles spill registers, since each operand is held as two tf32 parts."""
+_TILES = {1: (64, 64), 2: (64, 32)}
+"""Own rows and other rows, by the pieces of each number."""
 _WIDEST_CHUNK = 128
 _FINISHED_AT_ONCE = 8192
+
+
+@triton.jit
+def _in_pieces(values: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    nearest = values.to(tl.float16)
+    return nearest, (values - nearest.to(tl.float32)).to(tl.float16)
+
+
+@triton.jit
+def _add_product(total: tl.tensor, left: tl.tuple, right: tl.tuple, PIECES: tl.constexpr) -> tl.tensor:
+    if PIECES == 2:
+        total = tl.dot(left[0], right[1], tl.dot(left[1], right[0], total))
+    return tl.dot(left[0], right[0], total)
+
+
+@triton.jit
+def _transposed(pieces: tl.tuple) -> tuple[tl.tensor, tl.tensor]:
+    return tl.trans(pieces[0]), tl.trans(pieces[1])
 
 
 @triton.jit
@@ -34,20 +54,25 @@ def _unit_rows(
     units: tl.tensor,
     tags: tl.tensor,
     width: tl.tensor,
+    PIECES: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
     unit, scale = load_unit(values + row * row_stride, stride, width, WIDTH)
-    tl.store(units + row * WIDTH + tl.arange(0, WIDTH), unit)
+    pieces = _in_pieces(unit)
+    for piece in tl.static_range(PIECES):
+        tl.store(units + (row * PIECES + piece) * WIDTH + tl.arange(0, WIDTH), pieces[piece])
     if tags is not None:
         tl.store(tags + row, tl.where(scale == 0, PADDING, row))
 
 
 @triton.jit
 def _load_chunk(
-    units: tl.tensor, row: tl.tensor, first: tl.tensor, WIDTH: tl.constexpr, CHUNK: tl.constexpr
-) -> tl.tensor:
-    return tl.load(units + row[:, None] * WIDTH + first + tl.arange(0, CHUNK)[None, :])
+    units: tl.tensor, row: tl.tensor, first: tl.tensor, PIECES: tl.constexpr, WIDTH: tl.constexpr, CHUNK: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Both pieces. A second that does not exist is never used, so it is never loaded."""
+    pointers = units + row[:, None] * (PIECES * WIDTH) + first + tl.arange(0, CHUNK)[None, :]
+    return tl.load(pointers), tl.load(pointers + (PIECES - 1) * WIDTH)
 
 
 @triton.jit
@@ -78,6 +103,7 @@ def _contrast(
     span: tl.tensor,
     sharpness: tl.tensor,
     MUTUAL: tl.constexpr,
+    PIECES: tl.constexpr,
     WIDTH: tl.constexpr,
     CHUNK: tl.constexpr,
     ROWS: tl.constexpr,
@@ -89,7 +115,7 @@ def _contrast(
     Forward, the weights are the softmax's numerators. Given an upstream gradient, they are the scores' gradients.
     """
     row, part, chunk = own_rows(rows, ROWS), tl.program_id(1).to(tl.int64), tl.program_id(2) * CHUNK
-    mine = _load_chunk(own, row, chunk, WIDTH, CHUNK)
+    mine = _load_chunk(own, row, chunk, PIECES, WIDTH, CHUNK)
     if own_tags is not None:
         own_tag = tl.load(own_tags + row)[:, None]
 
@@ -99,12 +125,13 @@ def _contrast(
     for first in range(part * span, tl.minimum((part + 1) * span, count), BLOCK):
         unclamped = first + tl.arange(0, BLOCK).to(tl.int64)
         other = tl.minimum(unclamped, count - 1)
-        theirs = _load_chunk(others, other, chunk, WIDTH, CHUNK)
-        scores = tl.dot(mine, tl.trans(theirs), input_precision="tf32x3")
+        theirs = _load_chunk(others, other, chunk, PIECES, WIDTH, CHUNK)
+        scores = _add_product(tl.zeros([ROWS, BLOCK], tl.float32), mine, _transposed(theirs), PIECES)
         for step in range(CHUNK, WIDTH, CHUNK):
             rest = (chunk + step) % WIDTH
-            left, right = _load_chunk(own, row, rest, WIDTH, CHUNK), _load_chunk(others, other, rest, WIDTH, CHUNK)
-            scores = tl.dot(left, tl.trans(right), scores, input_precision="tf32x3")
+            left = _load_chunk(own, row, rest, PIECES, WIDTH, CHUNK)
+            right = _load_chunk(others, other, rest, PIECES, WIDTH, CHUNK)
+            scores = _add_product(scores, left, _transposed(right), PIECES)
 
         valid = tl.broadcast_to((unclamped < count)[None, :], ROWS, BLOCK)
         positive = tl.zeros([ROWS, BLOCK], tl.int1)
@@ -134,7 +161,7 @@ def _contrast(
             weights, fade = weights * (1 / new_top)[:, None], top / new_top
         top = new_top
         if pulls is not None:
-            pull = tl.dot(weights.to(theirs.dtype), theirs, pull * fade[:, None], input_precision="tf32x3")
+            pull = _add_product(pull * fade[:, None], _in_pieces(weights), theirs, PIECES)
 
     place = row * tl.num_programs(1) + part
     if upstream is not None:
@@ -210,6 +237,7 @@ def _finish(
 
 class _Side(NamedTuple):
     units: Tensor
+    """`[rows, pieces, padded width]`."""
     tags: Tensor | None
     """Rows with equal tags are positive, and a row tagged PADDING is absent."""
 
@@ -217,13 +245,12 @@ class _Side(NamedTuple):
 def _sides(anchors: Tensor, labels: Tensor | None, candidates: Tensor | None) -> tuple[_Side, _Side]:
     width = anchors.shape[1]
     padded = max(next_power_of_2(width), 16)
-    # Unit vectors fit float16, which has three more bits than bfloat16.
-    dtype = torch.float32 if anchors.dtype is torch.float32 else torch.float16
+    shape = 2 if anchors.dtype is torch.float32 else 1, padded
 
     def units_of(values: Tensor, tags: Tensor | None) -> Tensor:
-        units = values.new_empty(values.shape[0], padded, dtype=dtype)
+        units = values.new_empty(values.shape[0], *shape, dtype=torch.float16)
         warps = min(max(padded // 256, 1), 8)
-        launch(_unit_rows, values.shape[:1], values, *values.stride(), units, tags, width, padded, num_warps=warps)
+        launch(_unit_rows, values.shape[:1], values, *values.stride(), units, tags, width, *shape, num_warps=warps)
         return units
 
     first = _Side(units_of(anchors, None), None if labels is None else labels.contiguous())
@@ -237,8 +264,8 @@ def _sweep(
     own: _Side, others: _Side, sharpness: float, pulled: bool, statistics: Tensor | None, upstream: Tensor | None
 ) -> tuple[Tensor | None, Tensor | None, int]:
     """The sums and pulls of each part of the others, and how many parts there are."""
-    (rows, width), count = own.units.shape, others.units.shape[0]
-    together, block = _TILES[own.units.dtype]
+    (rows, pieces, width), count = own.units.shape, others.units.shape[0]
+    together, block = _TILES[pieces]
     chunk, blocks, tiles = min(width, _WIDEST_CHUNK), -(-rows // together), -(-count // block)
     parts = next_power_of_2(min(tiles // 2, PROGRAMS_TO_FILL_A_GPU // max(blocks, 1), _FINISHED_AT_ONCE // width))
     sums = own.units.new_empty(rows, parts, 4, dtype=torch.float32) if upstream is None else None
@@ -248,6 +275,7 @@ def _sweep(
         (blocks, parts, width // chunk if pulled else 1),
         *(*own, *others, statistics, upstream, sums, pulls, rows, count, -(-tiles // parts) * block, sharpness),
         MUTUAL=own is others,
+        PIECES=pieces,
         WIDTH=width,
         CHUNK=chunk,
         ROWS=together,
@@ -272,7 +300,7 @@ def contrast(
     partners = candidates if keys is None else keys
     layout = (0, 0, 0) if partners is None else (*partners.stride(), partners.shape[0])
     args = anchors, *anchors.stride(), own.tags, partners, *layout, sums, pulls, statistics, slopes
-    launch(_finish, anchors.shape[:1], *args, anchors.shape[1], 1 / temperature, parts, own.units.shape[1])
+    launch(_finish, anchors.shape[:1], *args, anchors.shape[1], 1 / temperature, parts, own.units.shape[2])
 
 
 def contrast_backward(
@@ -288,4 +316,4 @@ def contrast_backward(
     _, pulls, parts = _sweep(own, others, 1 / temperature, True, statistics, upstream.contiguous())
     source = anchors if candidates is None else candidates
     args = source, *source.stride(), None, None, 0, 0, 0, None, pulls, None, gradient
-    launch(_finish, source.shape[:1], *args, source.shape[1], 1 / temperature, parts, own.units.shape[1])
+    launch(_finish, source.shape[:1], *args, source.shape[1], 1 / temperature, parts, own.units.shape[2])
