@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from bench import record
-from bench.timing import measure
+from bench.timing import as_graph, measure
 from nlcl_fast.engine.allocator import keep_freed_memory
 
+_GRAPHABLE = {record.OURS, "eager", "`torch.compile`", "`cross_entropy`"}
 _cases, _notes = {}, {}
 
 
@@ -24,11 +25,17 @@ def device():
 
 @pytest.fixture
 def race(request):
-    """`race(case, ours, rivals)` times calls that take no arguments. The module's SECTION names its table."""
+    """`race(case, ours, rivals)` times calls that take no arguments. The module's SECTION names its table.
+
+    On a GPU, a module that is GRAPHED has each case timed again, with those contenders that can be CUDA graphs.
+    """
 
     def run(case, ours, rivals=None, with_memory=True):
-        times = measure({record.OURS: ours, **(rivals or {})}, with_memory)
-        _cases.setdefault(request.module.SECTION, {})[case] = times
+        contenders, table = {record.OURS: ours, **(rivals or {})}, _cases.setdefault(request.module.SECTION, {})
+        table[case] = measure(contenders, with_memory)
+        if torch.cuda.is_available() and getattr(request.module, "GRAPHED", False):
+            graphs = {name: as_graph(call) for name, call in contenders.items() if name in _GRAPHABLE}
+            table[f"{case}, graphed"] = measure({name: graph for name, graph in graphs.items() if graph}, False)
 
     return run
 

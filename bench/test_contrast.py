@@ -11,7 +11,7 @@ from bench import rivals
 from bench.rivals import with_gradient
 from nlcl_fast import ops
 
-SECTION = "Contrastive losses"
+SECTION, GRAPHED = "Contrastive losses", True
 WIDTH, TEMPERATURE = 128, 0.1
 LARGEST = 16_384 if torch.cuda.is_available() else 4098
 

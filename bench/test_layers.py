@@ -4,12 +4,11 @@ from functools import partial
 
 import pytest
 import torch
-from torch.nn.functional import max_pool2d
 
-from bench.rivals import against_reference, with_gradient
+from bench.rivals import against_reference
 from nlcl_fast import ops
 
-SECTION = "Layers"
+SECTION, GRAPHED = "Layers", True
 
 
 def activations(shape, device):
@@ -26,13 +25,12 @@ def test_batch_norm(race, device, shape):
     )
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it has no kernel for a GPU")
 @pytest.mark.parametrize("shape", [(96, 32, 32, 32), (96, 128, 8, 8), (16, 32, 223, 223)])
 def test_max_pool(race, device, shape):
     features = activations(shape, device)
-    upstream, plain = ops.max_pool(features).detach(), partial(max_pool2d, kernel_size=2)
-    rivals = {"eager": plain, "`torch.compile`": torch.compile(plain, dynamic=False)}
+    upstream = ops.max_pool(features).detach()
     race(
         f"`max_pool` and gradient, bfloat16, {' × '.join(map(str, shape))}",
-        with_gradient(ops.max_pool, features, upstream=upstream),
-        {name: with_gradient(pool, features, upstream=upstream) for name, pool in rivals.items()},
+        *against_reference(ops.max_pool, features, upstream=upstream),
     )

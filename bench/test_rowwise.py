@@ -7,10 +7,12 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from bench.rivals import against_reference, with_gradient
+from bench.timing import as_graph, measure
 from nlcl_fast import ops
 
-SECTION = "Row-wise ops"
-sizes = pytest.mark.parametrize(("rows", "classes"), [(16, 10), (64, 100), (16_384, 10), (4099, 1000), (257, 10_000)])
+SECTION, GRAPHED = "Row-wise ops", True
+LARGE = [(16_384, 1000), (16_381, 10_000)] if torch.cuda.is_available() else [(4099, 1000), (257, 10_000)]
+sizes = pytest.mark.parametrize(("rows", "classes"), [(16, 10), (64, 100), (16_384, 10), *LARGE])
 
 
 @pytest.fixture
@@ -48,6 +50,26 @@ def test_sift_loss(race, device, batch, rows, classes):
     arguments = batch[0].requires_grad_(), batch[1], prior, ops.noise_matrix(0.6, prior, 0.5)
     contenders = against_reference(partial(ops.sift_loss, flatten=0.2), *arguments)
     race(f"`sift_loss` and gradient, {rows:,} × {classes:,}", *contenders)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize(("rows", "classes"), [(163_840, 1000), (16_381, 10_000)])
+def test_bandwidth(note, device, batch, rows, classes):
+    """Each op must read or write the logits' size so many times. A copy does so twice."""
+    (logits, labels), prior = batch, torch.ones(classes, device=device)
+    other, learned, views = logits.softmax(1), logits.detach().requires_grad_(), logits.repeat(5, 1, 1)
+    jobs = {
+        "a copy": (2, partial(torch.empty_like(logits).copy_, logits)),
+        "`masked_mse`": (1, partial(ops.masked_mse, logits, labels, prior > 0)),
+        "`tta_loss`": (5, partial(ops.tta_loss, views, labels)),
+        "`soft_label_loss`": (5, with_gradient(ops.soft_label_loss, learned, other)),
+        "`sift_loss`": (3, with_gradient(ops.sift_loss, learned, labels, prior, ops.noise_matrix(0.6, prior))),
+    }
+    times = measure({name: as_graph(call) for name, (_, call) in jobs.items()}, False)
+    rates = {name: passes * logits.nbytes / times[name]["median"] for name, (passes, _) in jobs.items()}
+    peak = rates.pop("a copy")
+    shares = ", ".join(f"{name} {rate / peak:.0%}" for name, rate in rates.items())
+    note(f"of a copy's {peak / 1e12:.2f} TB/s, at {rows:,} × {classes:,}: {shares}")
 
 
 @pytest.mark.parametrize("rows", [64, 4099])

@@ -6,7 +6,9 @@ from statistics import median, quantiles
 
 import torch
 
-TURNS, SECONDS_A_TURN = 9, 0.02
+from nlcl_fast.engine.graph import CudaRecorder
+
+TURNS, SECONDS_A_TURN = 9, 0.004 if torch.cuda.is_available() else 0.02
 SLOW_TURNS, SLOW_SECONDS = 3, 0.2
 
 
@@ -30,6 +32,13 @@ def _peak_bytes(call):
         call()
     events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
     return max(accumulate([0, *(event.nbytes() for event in events if event.name() == "[memory]")]))
+
+
+def as_graph(call):
+    """A call that replays this one on the GPU, or None if this one waits for the device."""
+    recorder = CudaRecorder(torch.device("cuda"))
+    call()
+    return recorder.capture(call)[1] if recorder.rehearse(call)[1] else None
 
 
 def measure(contenders, with_memory):
