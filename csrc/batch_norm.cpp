@@ -166,12 +166,12 @@ void batch_norm(Array features_array, OptionalArray shortcut_array, Array weight
   });
 }
 
-void batch_norm_backward(Array features_array, OptionalArray activated_array, Array weight_array, Array statistics,
-                         OptionalArray, bool training, float eps, Array upstream_array, bool for_features,
-                         bool for_shortcut, Array to_features, Array to_shortcut, Array to_weight, Array to_bias,
-                         int threads) {
+void batch_norm_backward(Array features_array, OptionalArray activated_array, Array weight_array, Array bias_array,
+                         Array statistics, OptionalArray, bool training, float eps, bool relu, Array upstream_array,
+                         bool for_features, bool for_shortcut, Array to_features, Array to_shortcut, Array to_weight,
+                         Array to_bias, int threads) {
   const Index channels = features_array.shape(3);
-  const float* weight = input<float>(weight_array, {channels});
+  const float *weight = input<float>(weight_array, {channels}), *bias = input<float>(bias_array, {channels});
   const float *means = input<float>(statistics, {2, channels}), *variances = means + channels;
   float *of_weight = output<float>(to_weight, {channels}), *of_bias = output<float>(to_bias, {channels});
   const auto scale = [&](Index c) { return 1 / std::sqrt(variances[c] + eps); };
@@ -179,30 +179,35 @@ void batch_norm_backward(Array features_array, OptionalArray activated_array, Ar
   with_element(features_array, [&](auto element) {
     const Blocks<decltype(element)> blocks(features_array);
     const auto *features = blocks.elements(features_array), *upstream = blocks.elements(upstream_array);
-    const auto* activated = blocks.elements(activated_array.value_or(features_array));
-    const auto passed = [=, threshold = threshold_of(activated_array.has_value())](Index at) {
-      return gated(upstream[at], activated[at], threshold);
+    const Lanes gain = blocks.repeated([&](Index c) { return weight[c] * scale(c); });
+    // What the ReLU saw has the sign of its output or, if that was not kept, of the normalised features.
+    const auto* signal = blocks.elements(activated_array.value_or(features_array));
+    const Lanes slope = blocks.repeated([&](Index c) { return activated_array ? 1 : gain[c]; });
+    const Lanes lift = blocks.repeated([&](Index c) { return activated_array ? 0 : bias[c] - means[c] * gain[c]; });
+    const auto passed = [=, slope = slope.data(), lift = lift.data(), threshold = threshold_of(relu)](Index at,
+                                                                                                      Index lane) {
+      return gated(upstream[at], signal[at] * slope[lane] + lift[lane], threshold);
     };
 
     const Lanes mean = blocks.repeated([&](Index c) { return means[c]; });
     const auto sums = blocks.sums(threads, [=, mean = mean.data()](Index at, Index lane) {
-      return std::pair(passed(at), passed(at) * (features[at] - mean[lane]));
+      return std::pair(passed(at, lane), passed(at, lane) * (features[at] - mean[lane]));
     });
     for (Index c = 0; c < channels; ++c) {
       of_bias[c] = float(sums[c]);
       of_weight[c] = float(sums[channels + c] * scale(c));
     }
     if (for_shortcut)
-      blocks.for_each(threads, [=, to = blocks.elements(to_shortcut)](Index at, Index) { to[at] = passed(at); });
+      blocks.for_each(threads,
+                      [=, to = blocks.elements(to_shortcut)](Index at, Index lane) { to[at] = passed(at, lane); });
     if (!for_features) return;
 
     const float share = training ? 1.f / blocks.pixels : 0;  // That each pixel has in the statistics.
-    const Lanes gain = blocks.repeated([&](Index c) { return weight[c] * scale(c); });
     const Lanes tilt = blocks.repeated([&](Index c) { return -share * gain[c] * scale(c) * of_weight[c]; });
     const Lanes shift = blocks.repeated([&](Index c) { return -share * gain[c] * of_bias[c] - tilt[c] * means[c]; });
     blocks.for_each(threads, [=, to = blocks.elements(to_features), gain = gain.data(), tilt = tilt.data(),
                               shift = shift.data()](Index at, Index lane) {
-      to[at] = passed(at) * gain[lane] + features[at] * tilt[lane] + shift[lane];
+      to[at] = passed(at, lane) * gain[lane] + features[at] * tilt[lane] + shift[lane];
     });
   });
 }

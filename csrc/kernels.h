@@ -21,9 +21,10 @@ void balanced_evict(Array labels, Array scores, Index capacity, bool ties_by_sco
 void batch_norm(Array features, OptionalArray shortcut, Array weight, Array bias, Array running_mean, Array running_var,
                 OptionalArray real, bool training, float momentum, float eps, bool relu, Array out, Array statistics,
                 int threads);
-void batch_norm_backward(Array features, OptionalArray activated, Array weight, Array statistics, OptionalArray real,
-                         bool training, float eps, Array upstream, bool for_features, bool for_shortcut,
-                         Array to_features, Array to_shortcut, Array to_weight, Array to_bias, int threads);
+void batch_norm_backward(Array features, OptionalArray activated, Array weight, Array bias, Array statistics,
+                         OptionalArray real, bool training, float eps, bool relu, Array upstream, bool for_features,
+                         bool for_shortcut, Array to_features, Array to_shortcut, Array to_weight, Array to_bias,
+                         int threads);
 void contrast(Array anchors, OptionalArray labels, OptionalArray candidates, OptionalArray keys, float temperature,
               bool with_slopes, Array statistics, Array slopes, int threads);
 void contrast_backward(Array anchors, OptionalArray labels, OptionalArray candidates, float temperature,

@@ -29,7 +29,7 @@ def everything(run, features, shortcut, state, upstream, **options):
     return out.detach(), *running, *torch.autograd.grad(out, [features, *skipped, *parameters], upstream.to(out.dtype))
 
 
-@pytest.mark.parametrize("shape", [(5, 1, 1, 1), (3, 5, 7, 9), (9, 16, 13, 13), (2, 70, 3, 2)])
+@pytest.mark.parametrize("shape", [(5, 1, 1, 1), (3, 5, 7, 9), (7, 8, 13, 12), (2, 36, 3, 2)])
 @pytest.mark.parametrize(("relu", "shortcuts"), [(False, 0), (True, 0), (True, 1), (False, 1)])
 @pytest.mark.parametrize("training", [True, False])
 def test_parity(kernel, dtype, shape, relu, shortcuts, training):

@@ -33,8 +33,8 @@ _forward = Kernel(
 _backward = Kernel(
     "nlcl_fast.ops.batch_norm",
     "batch_norm_backward",
-    "Tensor features, Tensor? activated, Tensor weight, Tensor statistics, Tensor? real, bool training, float eps, "
-    "Tensor upstream, bool for_features, bool for_shortcut",
+    "Tensor features, Tensor? activated, Tensor weight, Tensor bias, Tensor statistics, Tensor? real, bool training, "
+    "float eps, bool relu, Tensor upstream, bool for_features, bool for_shortcut",
     "(Tensor, Tensor, Tensor, Tensor)",
     _allocate_gradients,
 )
@@ -61,7 +61,9 @@ class Fused(torch.autograd.Function):
         out, statistics = forward(backend, *args)
         out = out.detach()  # A view could not be changed in place later.
         ctx.backend, ctx.options = backend, args[7:]
-        ctx.save_for_backward(*args[:4], args[6], statistics, out if ctx.options[-1] else None)
+        shortcut, real, relu = args[1], args[6], args[-1]
+        # Without a shortcut, working out again what the ReLU passed is quicker than reading it.
+        ctx.save_for_backward(*args[:4], real, statistics, out if relu and shortcut is not None else None)
         return out
 
     @staticmethod
@@ -74,7 +76,7 @@ class Fused(torch.autograd.Function):
             args = features, shortcut, weight, bias, *running, real, training, 0.0, eps, relu
             wanted = [position for position, need in enumerate(needed) if need]
             return None, *map(reference_gradients(reference.batch_norm, args, wanted, upstream).get, range(len(args)))
-        saved = _to_kernel(features), _to_kernel(activated), weight, statistics, real
-        *large, to_weight, to_bias = _backward((*saved, training, eps, _to_kernel(upstream), *needed[:2]), ctx.backend)
+        saved = _to_kernel(features), _to_kernel(activated), weight, bias, statistics, real, training, eps, relu
+        *large, to_weight, to_bias = _backward((*saved, _to_kernel(upstream), *needed[:2]), ctx.backend)
         to_inputs = [_from_kernel(gradient) if need else None for gradient, need in zip(large, needed, strict=False)]
         return None, *to_inputs, to_weight, to_bias, *[None] * (len(needed) - 4)

@@ -1,6 +1,7 @@
 """Each program owns some channels of a span of pixels. One launch sums the spans, and the next merges and applies that.
 
-Few pixels make one span, and need only the second launch.
+Few pixels make one span, and need only the second launch. A `layer` is the weight, the bias, eps, and the threshold
+at which the ReLU cuts, which is -inf if there is none.
 """
 
 from typing import Any, NamedTuple
@@ -39,12 +40,25 @@ def _load(values: tl.tensor, at: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _passed(upstream: tl.tensor, activated: tl.tensor, at: tl.tensor, mask: tl.tensor) -> tl.tensor:
+def _scaling(layer: tl.tuple, variance: tl.tensor, channel: tl.tensor, exists: tl.tensor) -> tuple[tl.tensor, ...]:
+    """1 / each channel's standard deviation, and what the layer multiplies and shifts a deviation by."""
+    weight, bias, eps, _ = layer
+    scale = tl.rsqrt(variance + eps)
+    return scale, _load(weight, channel, exists) * scale, _load(bias, channel, exists)
+
+
+@triton.jit
+def _passed(
+    upstream: tl.tensor,
+    activated: tl.tensor,
+    normalised: tl.tensor,
+    threshold: tl.tensor,
+    at: tl.tensor,
+    mask: tl.tensor,
+) -> tl.tensor:
     """The upstream gradient, through any ReLU."""
-    gradient = _load(upstream, at, mask)
-    if activated is not None:
-        gradient = tl.where(_load(activated, at, mask) <= 0, 0.0, gradient)
-    return gradient
+    signal = normalised if activated is None else _load(activated, at, mask)
+    return tl.where(signal <= threshold, 0.0, _load(upstream, at, mask))
 
 
 @triton.jit
@@ -62,14 +76,20 @@ def _sum_span(
     upstream: tl.tensor,
     activated: tl.tensor,
     real: tl.tensor,
+    layer: tl.tuple,
     sizes: tl.tuple,
     PIXELS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The sums of d and d², where d is a feature less its centre. Given an upstream gradient g, those of g and g d."""
+    """The sums of d and d², where d is a feature less its centre.
+
+    Given an upstream gradient g, they are of g and g d, and the `centres` are the layer's statistics.
+    """
     pixels, channels, area, span = sizes
     channel, exists = _own_channels(channels, CHANNELS)
     centre = _load(centres, channel, exists)
+    if upstream is not None:
+        _scale, gain, shift = _scaling(layer, _load(centres + channels, channel, exists), channel, exists)
     firsts, seconds = tl.zeros([PIXELS, CHANNELS], tl.float32), tl.zeros([PIXELS, CHANNELS], tl.float32)
     for offset in range(0, span, PIXELS):
         pixel, at, mask = _tile(tl.program_id(1) * span + offset, pixels, channels, PIXELS, CHANNELS)
@@ -78,7 +98,7 @@ def _sum_span(
             deviation = tl.where(_is_real(real, pixel, pixels, area), deviation, 0.0)
             term = deviation
         else:
-            term = _passed(upstream, activated, at, mask)
+            term = _passed(upstream, activated, deviation * gain + shift, layer[3], at, mask)
         firsts += term
         seconds += term * deviation
     return tl.sum(firsts, 0, keep_dims=True), tl.sum(seconds, 0, keep_dims=True)
@@ -92,13 +112,14 @@ def _sum_spans(
     activated: tl.tensor,
     real: tl.tensor,
     sums: tl.tensor,
+    layer: tl.tuple,
     sizes: tl.tuple,
     PIXELS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
     channels = sizes[1]
     channel, exists = _own_channels(channels, CHANNELS)
-    first, second = _sum_span(features, centres, upstream, activated, real, sizes, PIXELS, CHANNELS)
+    first, second = _sum_span(features, centres, upstream, activated, real, layer, sizes, PIXELS, CHANNELS)
     tl.store(sums + tl.program_id(1) * channels + channel, first, mask=exists)
     tl.store(sums + (tl.num_programs(1) + tl.program_id(1)) * channels + channel, second, mask=exists)
 
@@ -131,8 +152,6 @@ def _share(real_pictures: tl.tensor, pixels: tl.tensor, area: tl.tensor) -> tl.t
 def _batch_norm(
     features: tl.tensor,
     shortcut: tl.tensor,
-    weight: tl.tensor,
-    bias: tl.tensor,
     running_mean: tl.tensor,
     running_var: tl.tensor,
     real: tl.tensor,
@@ -141,9 +160,8 @@ def _batch_norm(
     out: tl.tensor,
     statistics: tl.tensor,
     momentum: tl.tensor,
-    eps: tl.tensor,
-    threshold: tl.tensor,
     TRAINING: tl.constexpr,
+    layer: tl.tuple,
     sizes: tl.tuple,
     PIXELS: tl.constexpr,
     CHANNELS: tl.constexpr,
@@ -152,12 +170,11 @@ def _batch_norm(
     channel, exists = _own_channels(channels, CHANNELS)
     writes = exists & (tl.program_id(1) == 0)
     mean, variance = _load(running_mean, channel, exists), _load(running_var, channel, exists)
-    gain, shift = _load(weight, channel, exists), _load(bias, channel, exists)
     if TRAINING:
         # Measured from the first pixel, so that a large mean does not swamp the variance.
         origin, share = _load(features, channel, exists), _share(real_pictures, pixels, area)
         if sums is None:
-            first, second = _sum_span(features, features, None, None, real, sizes, PIXELS, CHANNELS)
+            first, second = _sum_span(features, features, None, None, real, layer, sizes, PIXELS, CHANNELS)
         else:
             first, second = _merge(sums, channels, PIXELS, CHANNELS)
         first *= share
@@ -169,13 +186,13 @@ def _batch_norm(
     tl.store(statistics + channel, mean, mask=writes)
     tl.store(statistics + channels + channel, variance, mask=writes)
 
-    gain *= tl.rsqrt(variance + eps)
+    _scale, gain, shift = _scaling(layer, variance, channel, exists)
     for offset in range(0, span, PIXELS):
         _, at, mask = _tile(tl.program_id(1) * span + offset, pixels, channels, PIXELS, CHANNELS)
         value = (_load(features, at, mask) - mean) * gain + shift
         if shortcut is not None:
             value += _load(shortcut, at, mask)
-        tl.store(out + at, tl.where(value < threshold, 0.0, value), mask=mask)
+        tl.store(out + at, tl.where(value < layer[3], 0.0, value), mask=mask)
 
 
 @triton.jit
@@ -183,7 +200,6 @@ def _batch_norm_backward(
     features: tl.tensor,
     activated: tl.tensor,
     upstream: tl.tensor,
-    weight: tl.tensor,
     statistics: tl.tensor,
     real: tl.tensor,
     real_pictures: tl.tensor,
@@ -192,18 +208,18 @@ def _batch_norm_backward(
     to_shortcut: tl.tensor,
     to_weight: tl.tensor,
     to_bias: tl.tensor,
-    eps: tl.tensor,
     TRAINING: tl.constexpr,
+    layer: tl.tuple,
     sizes: tl.tuple,
     PIXELS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
     pixels, channels, area, span = sizes
     channel, exists = _own_channels(channels, CHANNELS)
-    mean, scale = _load(statistics, channel, exists), tl.rsqrt(_load(statistics + channels, channel, exists) + eps)
-    gain = _load(weight, channel, exists) * scale
+    mean = _load(statistics, channel, exists)
+    scale, gain, shift = _scaling(layer, _load(statistics + channels, channel, exists), channel, exists)
     if sums is None:
-        of_bias, of_weight = _sum_span(features, statistics, upstream, activated, None, sizes, PIXELS, CHANNELS)
+        of_bias, of_weight = _sum_span(features, statistics, upstream, activated, None, layer, sizes, PIXELS, CHANNELS)
     else:
         of_bias, of_weight = _merge(sums, channels, PIXELS, CHANNELS)
     of_weight *= scale
@@ -211,14 +227,14 @@ def _batch_norm_backward(
     tl.store(to_bias + channel, of_bias, mask=exists & (tl.program_id(1) == 0))
 
     share = _share(real_pictures, pixels, area)
-    tilt, shift = share * scale * of_weight, share * of_bias
+    tilt, lift = share * scale * of_weight, share * of_bias
     for offset in range(0, span, PIXELS):
         pixel, at, mask = _tile(tl.program_id(1) * span + offset, pixels, channels, PIXELS, CHANNELS)
-        passed = _passed(upstream, activated, at, mask)
+        deviation = _load(features, at, mask) - mean
+        passed = _passed(upstream, activated, deviation * gain + shift, layer[3], at, mask)
         gradient = passed
         if TRAINING:
-            through_statistics = (_load(features, at, mask) - mean) * tilt + shift
-            gradient -= tl.where(_is_real(real, pixel, pixels, area), through_statistics, 0.0)
+            gradient -= tl.where(_is_real(real, pixel, pixels, area), deviation * tilt + lift, 0.0)
         if to_shortcut is not None:
             tl.store(to_shortcut + at, passed, mask=mask)
         if to_features is not None:
@@ -230,14 +246,16 @@ class _Plan(NamedTuple):
     last_arguments: tuple[Any, ...]
 
     @classmethod
-    def of(cls, features: Tensor, summed: bool) -> "_Plan":
+    def of(cls, features: Tensor, weight: Tensor, bias: Tensor, eps: float, relu: bool, summed: bool) -> "_Plan":
         pixels, channels = features.shape[:3].numel(), features.shape[3]
         alone = summed and pixels <= _MOST_PIXELS_IN_ONE_SPAN
         tile_pixels, tile_channels = tile = _NARROW_TILE if alone else _WIDE_TILE
         blocks = max(-(-channels // tile_channels), 1)
         spans = 1 if alone else max(PROGRAMS_TO_FILL_A_GPU * (1 if summed else 8) // blocks, 1)
         span = max(-(-pixels // (spans * tile_pixels)), 1) * tile_pixels
-        return cls((blocks, max(-(-pixels // span), 1)), ((pixels, channels, features.shape[1:3].numel(), span), *tile))
+        layer = *_dense(weight, bias), eps, 0.0 if relu else -torch.inf
+        sizes = pixels, channels, features.shape[1:3].numel(), span
+        return cls((blocks, max(-(-pixels // span), 1)), (layer, sizes, *tile))
 
     def launch(self, kernel: Any, *args: Any) -> None:
         launch(kernel, self.grid, *args, *self.last_arguments)
@@ -273,21 +291,23 @@ def batch_norm(
     out: Tensor,
     statistics: Tensor,
 ) -> None:
-    features, shortcut, weight, bias, real = _dense(features, shortcut, weight, bias, real)
-    plan, threshold = _Plan.of(features, training), 0.0 if relu else -torch.inf
+    features, shortcut, real = _dense(features, shortcut, real)
+    plan = _Plan.of(features, weight, bias, eps, relu, summed=training)
     sums = plan.sums(features, features, None, None, real) if training else None
-    inputs = features, shortcut, weight, bias, running_mean, running_var, *_counted(real), sums
-    plan.launch(_batch_norm, *inputs, out, statistics, momentum, eps, threshold, training)
+    inputs = features, shortcut, running_mean, running_var, *_counted(real), sums
+    plan.launch(_batch_norm, *inputs, out, statistics, momentum, training)
 
 
 def batch_norm_backward(
     features: Tensor,
     activated: Tensor | None,
     weight: Tensor,
+    bias: Tensor,
     statistics: Tensor,
     real: Tensor | None,
     training: bool,
     eps: float,
+    relu: bool,
     upstream: Tensor,
     for_features: bool,
     for_shortcut: bool,
@@ -295,9 +315,9 @@ def batch_norm_backward(
     to_shortcut: Tensor,
     *to_parameters: Tensor,
 ) -> None:
-    features, activated, upstream, weight, real = _dense(features, activated, upstream, weight, real)
-    plan = _Plan.of(features, True)
+    features, activated, upstream, real = _dense(features, activated, upstream, real)
+    plan = _Plan.of(features, weight, bias, eps, relu, summed=True)
     sums = plan.sums(features, statistics, upstream, activated, None)
-    inputs = features, activated, upstream, weight, statistics, *_counted(real), sums
+    inputs = features, activated, upstream, statistics, *_counted(real), sums
     large = to_features if for_features else None, to_shortcut if for_shortcut else None
-    plan.launch(_batch_norm_backward, *inputs, *large, *to_parameters, eps, training)
+    plan.launch(_batch_norm_backward, *inputs, *large, *to_parameters, training)
