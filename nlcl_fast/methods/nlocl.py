@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from nlcl_fast import ops
-from nlcl_fast.engine import SGD, MovingAverage, cosine
+from nlcl_fast.engine import SGD, MovingAverage, cosine, together
 from nlcl_fast.losses import PrototypeLoss, QueueLoss
 from nlcl_fast.methods.base import Method
 from nlcl_fast.methods.settings import MAX_BATCH, Batch, Length, Settings
@@ -135,12 +135,17 @@ class NLOCL(Method[NLOCLSettings]):
                 self._fine_tune_step(*self.engine.pad(settings.minibatch, clean, next(noisy_batches)))
 
     def _fine_tune_on(self, clean: Tensor, noisy: Tensor, padded: bool) -> None:
-        real = torch.cat([clean, noisy]) >= 0
-        mixed, targets = self._mix_up(clean)
         pictures, noisy_rows = self.noisy.columns["samples"], noisy.clamp(min=0)
-        inputs = torch.cat([mixed, self.views.inputs(self.views.strong(pictures, noisy_rows))])
-        logits, embeddings = self.engine.forward(self.net1, inputs, real if padded else None)
-        _, keys = self.engine.infer(self.net2.model, self.views.inputs(self.views.weak(pictures, noisy_rows)))
+        (mixed, targets), strong, weak = together(
+            lambda: self._mix_up(clean),
+            lambda: self.views.inputs(self.views.strong(pictures, noisy_rows)),
+            lambda: self.views.inputs(self.views.weak(pictures, noisy_rows)),
+        )
+        real = torch.cat([clean, noisy]) >= 0 if padded else None
+        (_, keys), (logits, embeddings) = together(
+            lambda: self.engine.infer(self.net2.model, weak),
+            lambda: self.engine.forward(self.net1, torch.cat([mixed, strong]), real),
+        )
 
         logits, first_noisy = self.masked(logits), len(clean)
         clean_loss = _mean_loss(logits[:first_noisy], targets, clean >= 0)  # Eq. 9

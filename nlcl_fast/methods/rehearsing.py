@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from nlcl_fast import ops
-from nlcl_fast.engine import SGD, restart_schedule
+from nlcl_fast.engine import SGD, restart_schedule, together
 from nlcl_fast.methods.settings import Restarts, Settings
 from nlcl_fast.methods.setup import Privilege, Setup
 from nlcl_fast.methods.stepwise import Stepwise
@@ -57,7 +57,12 @@ class Rehearsing(Stepwise[SettingsT]):
 
     def train_on(self, samples: Tensor, labels: Tensor) -> Tensor:
         """One step with CutMix. Returns the loss."""
-        inputs, targets = self.views.cutmix(samples, labels, self.classes, self.settings.cutmix)
+        return self._descend(*self._mixed(samples, labels))
+
+    def _mixed(self, samples: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        return self.views.cutmix(samples, labels, self.classes, self.settings.cutmix)
+
+    def _descend(self, inputs: Tensor, targets: Tensor) -> Tensor:
         self.engine.descend(loss := ops.soft_label_loss(self.logits(inputs), targets), self.optimiser)
         return loss.detach()
 
@@ -69,11 +74,20 @@ class Rehearsing(Stepwise[SettingsT]):
         self.optimiser.set_lr(restart_schedule(epoch, self.settings.lr, self.settings.least_lr))
 
     def plain_epoch(self, batch: int) -> None:
-        for slots in self.minibatches(self.stored, batch):
-            self._rehearsal_step(slots)
+        first, *others = self.minibatches(self.stored, batch)
+        ready = self._prepared(first)
+        for upcoming in *others, None:
+            ready = self._rehearsal_step(upcoming, *ready)
 
-    def _rehearse_on(self, slots: Tensor) -> None:
-        self.train_on(self.views.strong(self.samples, slots), self.memory.labels[slots])
+    def _prepared(self, slots: Tensor) -> tuple[Tensor, Tensor]:
+        return self._mixed(self.views.strong(self.samples, slots), self.memory.labels[slots])
+
+    def _rehearse_on(self, upcoming: Tensor | None, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Train on one batch, and meanwhile prepare the next."""
+        ready, _ = together(
+            lambda: () if upcoming is None else self._prepared(upcoming), lambda: self._descend(inputs, targets)
+        )
+        return ready
 
     def end_task(self) -> Iterator[int]:
         yield from super().end_task()

@@ -110,8 +110,9 @@ class SlotStore:
         arrivals = labels if wanted is None else labels.where(wanted, EMPTY), scores
         stored = self._labels, self._scores
         rows, any_stays = self._gate.place(stored, self.capacity, arrivals, balanced, ties)
-        rows.clamp_max_(self._rows - 1)
-        if any_stays or self.capacity + labels.shape[0] <= self._rows:  # Or else there is nothing to read back.
+        if not (spare_for_all := self.capacity + labels.shape[0] <= self._rows):
+            rows.clamp_max_(self._rows - 1)
+        if any_stays or spare_for_all:  # Or else there is nothing to read back.
             self.write(rows, labels, columns)
             self.set_scores(rows, scores)
         self._gate.settle(stored)
