@@ -78,7 +78,9 @@ def _plot(cases, path):
 def _machine():
     if torch.cuda.is_available():
         return "cuda", torch.cuda.get_device_name()
-    return "cpu", f"{torch.cpu.get_capabilities()['cpu_name']}, {os.cpu_count()} cores"
+    capabilities = torch.cpu.get_capabilities()  # A virtual machine gives several generations one name.
+    half = " with bfloat16" if capabilities.get("avx512_bf16") else ""
+    return "cpu", f"{capabilities['cpu_name']}{half}, {os.cpu_count()} cores"
 
 
 def update(cases, notes):
