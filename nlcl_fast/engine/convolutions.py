@@ -1,4 +1,4 @@
-"""Takes a convolution's work on its weights off the path that the next layer waits for, in any model."""
+"""Takes a convolution's work on its weights off the path that the next layer waits for."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

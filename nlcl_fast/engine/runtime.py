@@ -38,15 +38,18 @@ def _has_fast_bfloat16(device: torch.device) -> bool:
 
 
 class Engine:
-    """Owns a learner's device, precision and random numbers."""
+    """Owns a learner's device, precision and random numbers.
+
+    A `foreign` module keeps its layout and its one stream: it may call view(), or change its weights as it runs.
+    """
 
     def __init__(
-        self, device: str = "auto", precision: Precision = "auto", seed: int = 0, channels_last: bool = True
+        self, device: str = "auto", precision: Precision = "auto", seed: int = 0, foreign: bool = False
     ) -> None:
         self.device = _find_device(device)
         half = _has_fast_bfloat16(self.device) if precision == "auto" else precision == "bfloat16"
         self.dtype = torch.bfloat16 if half else torch.float32
-        self.seed, self.channels_last = seed, channels_last
+        self.seed, self._foreign, self.channels_last = seed, foreign, not foreign
         self.generator = torch.Generator(self.device).manual_seed(seed)
         self.recorder: Recorder | None = CudaRecorder(self.device, self.generator) if self._on_gpu else None
         self._graphed: WeakSet[Graphed[Any]] = WeakSet()
@@ -118,7 +121,8 @@ class Engine:
         autocast = torch.autocast(self.device.type, torch.bfloat16, self.dtype is torch.bfloat16, cache_enabled=False)
         # One sample has no batch statistics, so it uses the running ones.
         mode = evaluating(model) if inputs.shape[0] <= 1 else nullcontext() if real is None else RealRowStatistics(real)
-        with autocast, mode, WeightsAside(branch()) if can_branch() else nullcontext():
+        aside = WeightsAside(branch()) if can_branch() and not self._foreign else nullcontext()
+        with autocast, mode, aside:
             return model(inputs)
 
     def infer(self, model: nn.Module, inputs: Tensor) -> Any:

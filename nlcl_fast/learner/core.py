@@ -42,8 +42,7 @@ class Core:
         weights: Path | bool = True,
     ) -> None:
         self.options, self.method_type = options, find_method(options.method)
-        # A module that is not ours may call view() on its activations.
-        self.engine = Engine(device, precision, options.seed, channels_last=module is None)
+        self.engine = Engine(device, precision, options.seed, foreign=module is not None)
         self.network = Network(options, self.engine, module, weights)
         self.vocabulary, self.waiting, self.names = Vocabulary(), Waiting(), Names()
         self.form: Form | None = None

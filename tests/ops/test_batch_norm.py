@@ -105,6 +105,12 @@ def test_second_derivatives(kernel, training):
     torch.testing.assert_close(curvature(kernel), curvature(reference))
 
 
+def test_it_compiles_to_one_graph(device):
+    args = [tensor.to(device) for tensor in (channels_last((4, 3, 2, 2)), *layer(3))]
+    compiled = torch.compile(updating, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(compiled(*args, relu=True, training=True), updating(*args, relu=True, training=True))
+
+
 def test_no_pictures_and_refusals(kernel):
     assert kernel(ops.batch_norm, torch.ones(0, 3, 2, 2), *layer(3)).shape == (0, 3, 2, 2)
     with pytest.raises(ValueError, match="more than one value"):
