@@ -1,7 +1,7 @@
 """Generated streams for choosing sift's settings. Their validation samples come from the training set."""
 
 import os
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from nlcl_fast.data.datasets import DATASETS, load_dataset
 from nlcl_fast.data.folders import read_class_folders
 from nlcl_fast.data.form import Form
 from nlcl_fast.data.tasks import cut_tasks, random_order
+from nlcl_fast.engine import Engine
 from nlcl_fast.models.pretrained import load_backbone
 
 VALIDATION = 4000
@@ -37,10 +38,10 @@ def source(name):
         (x, y), path = source(data), root / f"{data}-features.npy"
         if not path.exists():
             backbone = load_backbone("timm/resnet18.a1_in1k", (64, 64), True)
-            network = backbone.network.eval().to(memory_format=torch.channels_last)
+            engine = Engine("cpu")
+            encode = partial(engine.infer, engine.place(backbone.network).eval())
             mean, std = (255 * torch.tensor(values).view(3, 1, 1) for values in (backbone.mean, backbone.std))
-            with torch.inference_mode(), torch.autocast("cpu"):
-                parts = [network(interpolate((part - mean) / std, 64, mode="bilinear")) for part in x.split(64)]
+            parts = [encode(interpolate((part - mean) / std, 64, mode="bilinear")) for part in x.split(64)]
             np.save(path, torch.cat(parts).float().numpy())
         return torch.from_numpy(np.load(path)), y
     part = load_dataset(data, root).train if data in DATASETS else read_class_folders(root / data / "train")
