@@ -64,9 +64,15 @@ def test_rare_labels_that_the_teacher_agrees_with_are_not_doubted(labels):
 
 def test_a_few_classes_that_go_quiet_are_doubted(labels):
     arrive(labels, [0.1] * 10, 200, agreeing=range(10))
-    trust = arrive(labels, [0.124] * 7 + [0.044] * 3, 300, agreeing=range(7))
-    assert trust[:7].min() > 0.5
-    assert trust[7:].max() < 0.01
+    for steps, most in (300, 0.2), (1500, 0.02):  # What their labels were once worth takes a while to fade.
+        trust = arrive(labels, [0.124] * 7 + [0.044] * 3, steps, agreeing=range(7))
+        assert trust[:7].min() > 0.5
+        assert trust[7:].max() < most
+
+
+def test_background_labels_that_are_sometimes_right_keep_some_trust(labels):
+    trust = arrive(labels, TWO_PRESENT, 400, agreeing=range(4))
+    assert trust[2:].median().item() == pytest.approx(0.55 / 2, abs=0.05)
 
 
 def test_no_label_is_doubted_where_all_are_about_as_common(labels):

@@ -14,8 +14,8 @@ LOWEST_FLOOR = 0.05
 LEAST_PRESENCE = 0.002
 EVIDENCE_RATE = 1 / 6400
 """For each sample."""
-BACKGROUND_WEIGHT = 2.0
-"""Doubt then fades as background labels go from a quarter of common ones' agreement to three quarters."""
+BACKGROUND_WEIGHT = 1.3
+"""Doubt is then gone once background labels have about three quarters of common ones' agreement."""
 
 
 class LabelModel:
@@ -59,7 +59,7 @@ class LabelModel:
         sides = torch.stack([in_background, ~in_background]).float()
         self._evidence.lerp_(torch.stack([sides @ agreement, sides.sum(1)]), min(EVIDENCE_RATE * len(labels), 0.1))
         background, common = self._evidence[0] / (self._evidence[1] + 1e-6)
-        return ((1.5 * common - BACKGROUND_WEIGHT * background) / common.maximum(0.1 / self._classes)).clamp(0, 1)
+        return ((common - BACKGROUND_WEIGHT * background) / common.maximum(0.1 / self._classes)).clamp(0, 1)
 
     def log_odds(self, noise: Tensor, labels: Tensor) -> Tensor:
         """Of each label against an average other class, before its sample is looked at."""
