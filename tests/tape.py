@@ -1,5 +1,7 @@
 """A CUDA graph's behaviour on a CPU: record the operators of one call, then repeat them without running its Python."""
 
+from contextlib import nullcontext
+
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -62,6 +64,23 @@ class TapeRecorder:
             tape.replay()
 
         return result, replay
+
+
+class _Stream:
+    def __init__(self, device=None):
+        self.device = device
+
+    def wait_stream(self, other):
+        pass
+
+
+def fake_streams(monkeypatch):
+    """Let code that branches run on a CPU. Its work then happens in order, so this cannot show a race."""
+    current = _Stream()
+    monkeypatch.setattr(torch.cuda, "Stream", _Stream)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: current)
+    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
 
 
 def treat_cpu_as_device(monkeypatch):

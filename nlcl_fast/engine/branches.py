@@ -10,22 +10,22 @@ import torch
 
 _LANES = 4
 """Each one that multiplies matrices keeps a workspace of up to 32 MiB."""
-_trunk: ContextVar[torch.cuda.Stream | None] = ContextVar("trunk", default=None)
+_allowed = ContextVar("branches_allowed", default=False)
 
 
 @contextmanager
 def branching_from(stream: torch.cuda.Stream) -> Iterator[None]:
     """Work on `stream`, and allow branches. Only a graph gains from them: an eager step waits for Python."""
-    token = _trunk.set(stream)
+    token = _allowed.set(True)
     try:
         with torch.cuda.stream(stream):
             yield
     finally:
-        _trunk.reset(token)
+        _allowed.reset(token)
 
 
 def can_branch() -> bool:
-    return _trunk.get() is not None
+    return _allowed.get()
 
 
 @cache

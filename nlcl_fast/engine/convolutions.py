@@ -29,8 +29,8 @@ class WeightsAside(TorchFunctionMode):
 
     def _convolve(self, inputs: Tensor, weight: Tensor, _bias: None, *geometry: Any) -> Tensor:
         main = torch.cuda.current_stream()
-        if torch.is_autocast_enabled("cuda"):
-            inputs = inputs.to(torch.get_autocast_dtype("cuda"))
+        if torch.is_autocast_enabled(inputs.device.type):
+            inputs = inputs.to(torch.get_autocast_dtype(inputs.device.type))
         with torch.cuda.stream(self._side):
             weight = weight.to(inputs.dtype)
         main.wait_stream(self._side)

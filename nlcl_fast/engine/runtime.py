@@ -40,7 +40,7 @@ def _has_fast_bfloat16(device: torch.device) -> bool:
 class Engine:
     """Owns a learner's device, precision and random numbers.
 
-    A `foreign` module keeps its layout and its one stream: it may call view(), or change its weights as it runs.
+    A `foreign` module keeps its layout and casts its own weights: it may call view(), or change them as it runs.
     """
 
     def __init__(

@@ -7,21 +7,14 @@ import torch
 from nlcl_fast.engine import SGD, Engine, together
 from nlcl_fast.engine.convolutions import WeightsAside
 from nlcl_fast.models import build_model
-
-
-class NoStream:
-    def wait_stream(self, other):
-        pass
+from tests.tape import fake_streams
 
 
 @pytest.fixture
 def side(device, monkeypatch):
-    if device == "cuda":
-        return torch.cuda.Stream()
-    monkeypatch.setattr(torch.cuda, "current_stream", NoStream)
-    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
-    monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
-    return NoStream()
+    if device == "cpu":
+        fake_streams(monkeypatch)
+    return torch.cuda.Stream()
 
 
 def test_weights_aside_change_no_first_or_second_derivative(device, side):

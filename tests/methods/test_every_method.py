@@ -2,8 +2,9 @@ import pytest
 import torch
 
 from nlcl_fast.engine import Engine
+from nlcl_fast.engine.branches import branching_from
 from tests.methods.helpers import PAPERS_AND_OURS, QUICK, feed, make_method
-from tests.tape import TapeRecorder, treat_cpu_as_device
+from tests.tape import TapeRecorder, fake_streams, treat_cpu_as_device
 
 
 def two_tasks(name, engine, **options):
@@ -35,6 +36,25 @@ def test_a_step_reads_nothing_back_and_replays_exactly(monkeypatch, name, settin
     replayed, eager = two_tasks(name, taped, **settings), two_tasks(name, plain, **settings)
     assert taped.recorder.replays >= 9
     torch.testing.assert_close(replayed.state_dict(), eager.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [*[(name, "float32") for name in (*PAPERS_AND_OURS, "crs+l2r", "ewc")], ("nlocl", "bfloat16")],
+)
+def test_branches_change_no_result(monkeypatch, name, precision):
+    def learned():
+        engine = Engine("cpu", precision)
+        engine.recorder = TapeRecorder(captures=False)  # So that short batches are padded.
+        method = make_method(name, engine, **QUICK[name] | ({"replay": 4} if name == "sift" else {}))
+        feed(method, 2, size=7)
+        list(method.end_task())
+        return method.state_dict()
+
+    in_order = learned()
+    fake_streams(monkeypatch)
+    with branching_from(torch.cuda.Stream()):
+        torch.testing.assert_close(learned(), in_order, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.gpu
