@@ -29,7 +29,14 @@ def everything(run, features, shortcut, state, upstream, **options):
     return out.detach(), *running, *torch.autograd.grad(out, [features, *skipped, *parameters], upstream.to(out.dtype))
 
 
-@pytest.mark.parametrize("shape", [(5, 1, 1, 1), (3, 5, 7, 9), (7, 8, 13, 12), (2, 36, 3, 2)])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        *[(shape, torch.float32) for shape in [(5, 1, 1, 1), (7, 8, 13, 12), (2, 36, 3, 2)]],
+        *[((3, 5, 7, 9), half) for half in (torch.float16, torch.bfloat16)],
+    ],
+    ids=str,
+)
 @pytest.mark.parametrize(("relu", "shortcuts"), [(False, 0), (True, 0), (True, 1), (False, 1)])
 @pytest.mark.parametrize("training", [True, False])
 def test_parity(kernel, dtype, shape, relu, shortcuts, training):
@@ -68,6 +75,15 @@ def test_nan_stays_in_its_channel_and_passes_the_relu(kernel):
     features[1, 2, 0, 0] = torch.nan
     out = kernel(ops.batch_norm, features, *layer(3), relu=True, training=True)
     assert out.isnan().float().mean((0, 2, 3)).tolist() == [0, 0, 1]
+
+
+def test_many_pixels_and_many_channels(kernel):
+    if kernel.backend == "triton" and kernel.device == "cpu":
+        pytest.skip("too slow for the interpreter")
+    for shape in (20, 16, 32, 32), (2, 700, 3, 2):
+        args = channels_last(shape), [channels_last(shape)], layer(shape[1]), channels_last(shape)
+        outcomes = [everything(run, *args, training=True) for run in (kernel, reference)]
+        torch.testing.assert_close(*outcomes, rtol=1e-3, atol=1e-3)
 
 
 def test_the_number_of_threads_changes_nothing(kernel):
