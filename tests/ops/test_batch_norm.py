@@ -34,6 +34,7 @@ def everything(run, features, shortcut, state, upstream, **options):
     [
         *[(shape, torch.float32) for shape in [(5, 1, 1, 1), (7, 8, 13, 12), (2, 36, 3, 2)]],
         *[((3, 5, 7, 9), half) for half in (torch.float16, torch.bfloat16)],
+        ((7, 8, 13, 12), torch.bfloat16),
     ],
     ids=str,
 )
