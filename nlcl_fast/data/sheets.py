@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -31,28 +32,34 @@ class Sheet(NamedTuple):
 
 def open_sheet(path: Path, landmarks: Collection[str], text: Collection[str]) -> Sheet:
     """The header is the first row that has one of the `landmarks`. Columns in `text` are never read as numbers."""
-    try:
+    with _explaining(path):
         is_json = path.suffix.lower() in (".jsonl", ".ndjson")
         sheet = _open_json_lines(path, text) if is_json else _open_csv(path, landmarks, text)
-    except UnicodeError:
-        raise _not_utf8(path) from None
     named = [name for name in sheet.names if name]
     if len(set(named)) < len(named):
         raise InputError(f"{path} has two columns named {next(name for name in named if named.count(name) > 1)!r}")
     return sheet._replace(chunks=_explained(path, sheet.chunks))
 
 
-def _not_utf8(path: Path) -> InputError:
-    return InputError(f"{path} is not UTF-8 text; save it again as UTF-8")
+def _too_long(path: Path, line: object) -> InputError:
+    return InputError(f"{path}, line {line}: it has more cells than the header; quote any that holds the separator")
+
+
+@contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it again as UTF-8") from None
+    except (csv.Error, pd.errors.ParserError) as error:
+        if overflow := re.search(r"fields in line (\d+)", str(error)):
+            raise _too_long(path, overflow[1]) from None
+        raise InputError(f"{path} is not a readable CSV file: {str(error).rpartition('error: ')[2].strip()}") from None
 
 
 def _explained(path: Path, chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    try:
+    with _explaining(path):
         yield from chunks
-    except UnicodeError:
-        raise _not_utf8(path) from None
-    except pd.errors.ParserError as error:
-        raise InputError(f"{path} is not a readable CSV file: {str(error).rpartition('error: ')[2].strip()}") from None
 
 
 def _strip(chunk: pd.DataFrame) -> pd.DataFrame:
@@ -71,14 +78,11 @@ def _cells(line: str, separator: str) -> list[str]:
 def _open_csv(path: Path, landmarks: Collection[str], text: Collection[str]) -> Sheet:
     with path.open(encoding="utf-8-sig") as file:
         lines = list(islice(file, 4 * _LINES_SEARCHED))
-    try:
-        readings = [
-            (number, separator, [column_key(cell) for cell in _cells(line, separator)])
-            for number, line in enumerate(lines[:_LINES_SEARCHED], 1)
-            for separator in sorted(_SEPARATORS, key=lambda separator: -len(_cells(line, separator)))
-        ]
-    except csv.Error as error:
-        raise InputError(f"{path} is not a readable CSV file: {error}") from None
+    readings = [
+        (number, separator, [column_key(cell) for cell in _cells(line, separator)])
+        for number, line in enumerate(lines[:_LINES_SEARCHED], 1)
+        for separator in sorted(_SEPARATORS, key=lambda separator: -len(_cells(line, separator)))
+    ]
     if not (readings := [reading for reading in readings if any(reading[2])]):
         raise InputError(f"{path} is empty")
     # Failing a landmark, the widest row is likelier to be the header than a title is.
@@ -94,38 +98,37 @@ def _open_csv(path: Path, landmarks: Collection[str], text: Collection[str]) -> 
     ]
     decimal = "," if any(_DECIMAL_COMMA.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in cells) else "."
     as_text = [column for column, name in enumerate(names) if name in text or not name]
-    return Sheet(path, names, _csv_chunks(path, header_line, separator, decimal, len(names), as_text), decimal)
+    # pandas would drop the end of a first row that is too long, so spare columns catch it.
+    spare = range(len(names), max(len(_cells(line, separator)) for line in lines[header_line - 1 :]) + 1)
+    return Sheet(path, names, _csv_chunks(path, header_line, separator, decimal, spare, as_text), decimal)
 
 
 def _csv_chunks(
-    path: Path, header_line: int, separator: str, decimal: str, width: int, as_text: list[int]
+    path: Path, header_line: int, separator: str, decimal: str, spare: range, as_text: list[int]
 ) -> Iterator[pd.DataFrame]:
-    # One column more than the header has, to catch a row that is too long: pandas would drop its end.
     with pd.read_csv(
         path,
         sep=separator,
         decimal=decimal,
         encoding="utf-8-sig",
         header=None,
-        names=range(width + 1),
+        names=range(spare.stop),
         index_col=False,
         skiprows=header_line,
         skip_blank_lines=False,
         skipinitialspace=True,
-        dtype=dict.fromkeys([*as_text, width], object),
+        dtype=dict.fromkeys([*as_text, *spare], object),
         keep_default_na=False,
         na_values=[""],
         low_memory=False,
-        chunksize=max(_CELLS_AT_ONCE // width, 1),
+        chunksize=max(_CELLS_AT_ONCE // spare.stop, 1),
     ) as reader:
         for chunk in reader:
             chunk.index += header_line + 1
             _strip(chunk)
-            if (line := chunk.pop(width).first_valid_index()) is not None:
-                raise InputError(
-                    f"{path}, line {line}: it has more cells than the header; quote any that holds {separator!r}"
-                )
-            yield chunk.dropna(how="all")
+            if (line := chunk[list(spare)].first_valid_index()) is not None:
+                raise _too_long(path, line)
+            yield chunk.drop(columns=spare).dropna(how="all")
 
 
 def _open_json_lines(path: Path, text: Collection[str]) -> Sheet:

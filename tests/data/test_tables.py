@@ -94,6 +94,8 @@ def test_json_lines_whose_types_vary(table):
         ("a;label\n1,5;owl\n1.234;fox\n", "line 3, column 'a': '1.234'"),
         ("a,label\n1,owl\n2,5,fox\n", "line 3: it has more cells than the header"),
         ("a,label\n2,5,fox,x,y\n1,owl\n", "line 2: it has more cells than the header"),
+        ("a,label\n2,owl,,x\n1,owl\n", "line 2: it has more cells than the header"),
+        pytest.param("Title\na,label\n" + "1,owl\n" * 300 + "2,fox,,,x\n", "line 303: it has more cells", id="late"),
         ('a,label\n1,"owl\n', "not a readable CSV file"),
         ("a,label\n1,caf\xe9\n".encode("latin-1"), "not UTF-8"),
         ('{"a": 1, "label": 1}\n{"a": 1,\n', "line 2: it is not JSON"),
