@@ -77,6 +77,8 @@ def read_grid(path: Path, out: Path) -> list[tuple[Job, Choice]]:
     try:
         runs: dict[Path, tuple[Job, Choice]] = {}
         table = _spelled(tomllib.loads(path.read_text("utf-8-sig")), _SPELLINGS)
+        if not table:
+            raise InputError('it has no options; give some, as in data = "mnist-sym40"')
         for count, (options, choice) in enumerate(_runs(table, path.parent)):
             if count == MAX_RUNS:
                 raise InputError(f"the grid has more than {MAX_RUNS:,} runs, which is the limit")

@@ -90,6 +90,7 @@ def test_a_larger_grid_runs_only_what_is_new(grid, tmp_path):
     ("text", "message"),
     [
         ("seed = [1,", "grid.toml: Invalid"),
+        ("# seed = 1", "it has no options"),
         ("lr = 0.1", "'lr' is not an option .* under \\[set\\]"),
         ('method = ["crs", "magic"]', "unknown method 'magic'.*in the run with"),
         ('method = ["crs", "ntd"]\nset.epochs = 3', "unknown setting 'epochs'.*'method': 'crs'"),
