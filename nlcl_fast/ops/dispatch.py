@@ -82,16 +82,17 @@ def for_layer(backend: Backend, features: Tensor) -> Backend:
 
 
 def reference_gradients(
-    reference: Callable[..., Tensor], args: Sequence[Any], wanted: list[int], upstream: Tensor
-) -> dict[int, Tensor]:
-    """The gradients of the arguments at the `wanted` positions. They can be differentiated again."""
+    reference: Callable[..., Tensor], args: Sequence[Any], needed: Sequence[bool], upstream: Tensor
+) -> tuple[Tensor | None, ...]:
+    """What a backward pass returns for each of `needed`. Unlike a kernel's, these can be differentiated again."""
+    wanted = [position for position, need in enumerate(needed) if need]
 
     def of_wanted(*inputs: Tensor) -> Tensor:
         replaced = dict(zip(wanted, inputs, strict=True))
         return reference(*[replaced.get(position, arg) for position, arg in enumerate(args)])
 
-    pull_back = torch.func.vjp(of_wanted, *[args[position] for position in wanted])[1]
-    return dict(zip(wanted, pull_back(upstream), strict=True))
+    gradients = iter(torch.func.vjp(of_wanted, *[args[position] for position in wanted])[1](upstream))
+    return tuple(next(gradients) if need else None for need in needed)
 
 
 class Op:
@@ -176,5 +177,4 @@ class _Differentiated(torch.autograd.Function):
         if op.backward is not None and not any(needed[1:]) and not torch.is_grad_enabled():
             return None, None, None, op.backward((*args, upstream), backend), *[None] * (len(args) - 1)
         reference = (lambda *inputs: op.reference(*inputs).mean()) if averaged else op.reference
-        gradients = reference_gradients(reference, args, [at for at, need in enumerate(needed) if need], upstream)
-        return None, None, None, *[gradients.get(position) for position in range(len(args))]
+        return None, None, None, *reference_gradients(reference, args, needed, upstream)

@@ -74,8 +74,7 @@ class Fused(torch.autograd.Function):
         if torch.is_grad_enabled():
             running = (None, None) if training and real is None else statistics
             args = features, shortcut, weight, bias, *running, real, training, 0.0, eps, relu
-            wanted = [position for position, need in enumerate(needed) if need]
-            return None, *map(reference_gradients(reference.batch_norm, args, wanted, upstream).get, range(len(args)))
+            return None, *reference_gradients(reference.batch_norm, args, needed, upstream)
         saved = _to_kernel(features), _to_kernel(activated), weight, bias, statistics, real, training, eps, relu
         *large, to_weight, to_bias = _backward((*saved, _to_kernel(upstream), *needed[:2]), ctx.backend)
         to_inputs = [_from_kernel(gradient) if need else None for gradient, need in zip(large, needed, strict=False)]

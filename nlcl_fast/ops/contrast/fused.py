@@ -71,18 +71,16 @@ class Fused(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        wanted = [position for position, needed in enumerate(ctx.needs_input_grad) if needed]
+        needed = ctx.needs_input_grad
         # Gradients are enabled here only when this one will itself be differentiated.
         if torch.is_grad_enabled():
             args = *ctx.saved_tensors, ctx.temperature, ctx.reduction
-            gradients = reference_gradients(reference.contrast, args, wanted, upstream)
-        else:
-            weights = upstream / ctx.counted if ctx.reduction == "mean" else upstream
-            gradients = {position: _gradient(ctx, position, weights) for position in wanted}
-        return tuple(gradients.get(position) for position in range(len(ctx.needs_input_grad)))
+            return reference_gradients(reference.contrast, args, needed, upstream)
+        weights = upstream / ctx.counted if ctx.reduction == "mean" else upstream
+        return tuple(_gradient(ctx, position, weights) if need else None for position, need in enumerate(needed))
 
 
-def _gradient(ctx: Any, position: int, weights: Tensor) -> Tensor:
+def _gradient(ctx: Any, position: int, weights: Tensor) -> Tensor | None:
     """`weights` has one for each anchor, or one for all."""
     if position == _ANCHORS and ctx.with_slopes:
         return ctx.slopes * (weights[:, None] if weights.dim() else weights)
@@ -91,5 +89,5 @@ def _gradient(ctx: Any, position: int, weights: Tensor) -> Tensor:
     if position == _KEYS:
         # A key's probability is exp(-loss).
         pull = unit(anchors) * (weights * (-ctx.statistics[0]).expm1() / ctx.temperature)[:, None]
-        return reference_gradients(unit, [keys], [0], pull)[0]
+        return reference_gradients(unit, [keys], [True], pull)[0]
     return _backward((anchors, labels, candidates, ctx.temperature, ctx.statistics, weights), ctx.backend)
