@@ -90,7 +90,6 @@ def test_a_larger_grid_runs_only_what_is_new(grid, tmp_path):
     ("text", "message"),
     [
         ("seed = [1,", "grid.toml: Invalid"),
-        ("# seed = 1", "it has no options"),
         ("lr = 0.1", "'lr' is not an option .* under \\[set\\]"),
         ('method = ["crs", "magic"]', "unknown method 'magic'.*in the run with"),
         ('method = ["crs", "ntd"]\nset.epochs = 3', "unknown setting 'epochs'.*'method': 'crs'"),
@@ -106,3 +105,9 @@ def test_a_bad_file_is_refused_before_anything_runs(grid, tmp_path, text, messag
     with pytest.raises(InputError, match=message):
         read_grid(grid(text), tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_an_empty_file_is_refused(tmp_path):
+    (tmp_path / "grid.toml").write_text("# seed = 1\n")
+    with pytest.raises(InputError, match="it has no options"):
+        read_grid(tmp_path / "grid.toml", tmp_path / "out")
