@@ -145,7 +145,7 @@ void with_channels(Index channels, Body body) {
 
 void augment(Array pictures_array, OptionalArray index, Array plans_array, OptionalArray mix_array, Index rows,
              Index height, Index width, const std::vector<float>& scale, const std::vector<float>& shift,
-             bool channels_last, py::handle, Array out_array, int threads) {
+             bool channels_last, Unused, Array out_array, int threads) {
   const Gather source(pictures_array, index, rows);
   const Index channels = source.channels, area = height * width, size = channels * area;
   const Index plan_count = plans_array.shape(0);

@@ -120,7 +120,6 @@ void balanced_evict(Array labels_array, Array scores_array, Index capacity, bool
   bool* keep = output<bool>(keep_array, {count});
   Index* slots = output<Index>(slots_array, {std::max<Index>(count - capacity, 0)});
 
-  py::gil_scoped_release released;
   vectorised([&] {
     const auto widened = scratch<float>(count);
     mark_kept(labels, scores.read(0, count, widened.get()), count, capacity, ties_by_score, keep);

@@ -2,8 +2,6 @@
 // The references in nlcl_fast/ops define what they compute.
 #pragma once
 
-#include <pybind11/stl.h>
-
 #include <vector>
 
 #include "arrays.h"
@@ -12,7 +10,7 @@
 namespace nlcl {
 
 void augment(Array pictures, OptionalArray index, Array plans, OptionalArray mix, Index rows, Index height, Index width,
-             const std::vector<float>& scale, const std::vector<float>& shift, bool channels_last, py::handle dtype,
+             const std::vector<float>& scale, const std::vector<float>& shift, bool channels_last, Unused dtype,
              Array out, int threads);
 void auto_augment(Array pictures, OptionalArray index, Array programs, Array out, int threads);
 void average_soft_labels(Array table, Array index, Array logits, float momentum, Array rows, int threads);

@@ -25,7 +25,6 @@ void mean_split(Array losses_array, Index lowest, Index highest, std::optional<f
   Index* clean_picks = output<Index>(clean_picks_array, {lowest});
   Index* noisy_picks = output<Index>(noisy_picks_array, {highest});
 
-  py::gil_scoped_release released;
   vectorised([&] {
     const auto widened = scratch<float>(count);
     const float* losses = source.read(0, count, widened.get());

@@ -1,5 +1,6 @@
 #include <string>
 
+#include "casters.h"
 #include "kernels.h"
 #include "ranking.h"
 
@@ -27,25 +28,28 @@ PYBIND11_MODULE(_native, module) {
   module.def("supported_isas", supported_isas, "Instruction sets that this processor runs, the widest last.");
   module.def("use_isa", use_isa, "Forces an instruction set, so that tests reach each one.");
 
-  module.def("augment", augment);
-  module.def("auto_augment", auto_augment);
-  module.def("average_soft_labels", average_soft_labels);
-  module.def("balanced_evict", balanced_evict);
-  module.def("batch_norm", batch_norm);
-  module.def("batch_norm_backward", batch_norm_backward);
-  module.def("contrast", contrast);
-  module.def("contrast_backward", contrast_backward);
-  module.def("masked_mse", masked_mse);
-  module.def("max_pool", max_pool);
-  module.def("max_pool_backward", max_pool_backward);
-  module.def("mean_split", mean_split);
-  module.def("queue_push", queue_push);
-  module.def("sift_loss", sift_loss);
-  module.def("sift_loss_backward", sift_loss_backward);
-  module.def("soft_label_loss", soft_label_loss);
-  module.def("soft_label_loss_backward", soft_label_loss_backward);
-  module.def("tta_loss", tta_loss);
-  module.def("update_prototypes", update_prototypes);
+  const auto bind = [&](const char* name, auto kernel) {
+    module.def(name, kernel, py::call_guard<py::gil_scoped_release>());
+  };
+  bind("augment", augment);
+  bind("auto_augment", auto_augment);
+  bind("average_soft_labels", average_soft_labels);
+  bind("balanced_evict", balanced_evict);
+  bind("batch_norm", batch_norm);
+  bind("batch_norm_backward", batch_norm_backward);
+  bind("contrast", contrast);
+  bind("contrast_backward", contrast_backward);
+  bind("masked_mse", masked_mse);
+  bind("max_pool", max_pool);
+  bind("max_pool_backward", max_pool_backward);
+  bind("mean_split", mean_split);
+  bind("queue_push", queue_push);
+  bind("sift_loss", sift_loss);
+  bind("sift_loss_backward", sift_loss_backward);
+  bind("soft_label_loss", soft_label_loss);
+  bind("soft_label_loss_backward", soft_label_loss_backward);
+  bind("tta_loss", tta_loss);
+  bind("update_prototypes", update_prototypes);
   py::class_<Ranking>(module, "Ranking", py::module_local())
       .def(py::init<Array, Array, bool, bool>())
       .def("admit", &Ranking::admit);

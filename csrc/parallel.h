@@ -2,7 +2,6 @@
 #pragma once
 
 #include <dlfcn.h>
-#include <pybind11/pybind11.h>
 
 #include <algorithm>
 #include <atomic>
@@ -47,7 +46,7 @@ void vectorised(const Body& body) {
   body();
 }
 
-// Calls body(begin, end) over [0, count), without the GIL. `cost` is roughly the elements that one item touches.
+// Calls body(begin, end) over [0, count). `cost` is roughly the elements that one item touches.
 template <class Body>
 void parallel_for(Index count, Index cost, int threads, const Body& body) {
   // Borrowed from the OpenMP runtime that PyTorch loaded: a pool of our own would fight its spinning workers.
@@ -62,7 +61,6 @@ void parallel_for(Index count, Index cost, int threads, const Body& body) {
     for (Index part; (part = next++) < parts;)
       vectorised([&] { body(count * part / parts, count * (part + 1) / parts); });
   };
-  pybind11::gil_scoped_release released;
   if (parts == 1) return work();
   fork([](void* closure) { (*static_cast<decltype(work)*>(closure))(); }, &work, threads, 0);
 }
