@@ -15,6 +15,11 @@ class Target:
     device: str = "cpu"
     isa: str | None = None
 
+    @property
+    def interpreted(self):
+        """The interpreter takes milliseconds for each program, so it gets fewer and smaller cases."""
+        return self.backend == "triton" and self.device == "cpu"
+
     def or_skip(self):
         if self.device == "cuda" and not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")

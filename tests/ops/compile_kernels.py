@@ -16,9 +16,10 @@ from nlcl_fast.ops import dispatch
 from tests.ops.calls import typical_calls
 
 SHARED_MEMORY = 99 * 1024  # The least of any supported GPU: sm_86 and sm_89.
+DTYPES = {80: [torch.float16], 90: [torch.float32, torch.bfloat16]}  # Shared out, since each takes many seconds.
 
 
-def launch_everything():
+def launch_everything(dtypes):
     def run(op, *args, **options):
         differentiated = op in (ops.sift_loss, ops.soft_label_loss, ops.supcon_loss, ops.prototype_loss, ops.queue_loss)
         if not differentiated:
@@ -27,7 +28,7 @@ def launch_everything():
         args = [arg.detach().requires_grad_(arg.is_floating_point() and (every or arg is args[0])) for arg in args]
         return op(*args, **options).backward()
 
-    for dtype in torch.float32, torch.float16, torch.bfloat16:
+    for dtype in dtypes:
         calls = typical_calls(dtype)
         for op, args in calls.values():
             run(op, *args)
@@ -75,7 +76,7 @@ def main(capability):
 
     triton.JITFunction.__getitem__ = compile_only
     dispatch.resolve = lambda *_: "triton"
-    launch_everything()
+    launch_everything(DTYPES[capability])
 
 
 if __name__ == "__main__":

@@ -79,7 +79,7 @@ def test_nan_stays_in_its_channel_and_passes_the_relu(kernel):
 
 
 def test_many_pixels_and_many_channels(kernel):
-    if kernel.backend == "triton" and kernel.device == "cpu":
+    if kernel.interpreted:
         pytest.skip("too slow for the interpreter")
     for shape in (20, 16, 32, 32), (2, 700, 3, 2):
         args = channels_last(shape), [channels_last(shape)], layer(shape[1]), channels_last(shape)

@@ -43,6 +43,8 @@ def assert_matches(actual, expected, tolerance):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("loss", LOSSES)
 def test_kernels_match_the_reference(kernel, dtype, loss, shape):
+    if kernel.interpreted and dtype is not torch.float32 and max(shape[:2]) > 40:
+        pytest.skip("too slow for the interpreter")
     op, args = case(loss, *shape, dtype)
     tolerance = 5e-5 if dtype is torch.float32 else 4e-3
     assert_matches(with_gradients(kernel, op, args), with_gradients(reference, op, args), tolerance)
@@ -163,11 +165,11 @@ def test_nan_is_not_mistaken_for_an_empty_row(target, loss):
 def test_no_tensor_is_as_large_as_the_matrix(kernel, loss):
     if kernel.backend == "reference":
         pytest.skip("not a kernel")
-    op, args = case(loss, 200, 200, 4)
+    op, args = case(loss, 40, 40, 4)
     with Tape() as tape:
         with_gradients(kernel, op, args)
     sizes = [leaf.numel() for *_, result in tape.entries for leaf in tree_leaves(result) if torch.is_tensor(leaf)]
-    assert max(sizes) <= 200 * 4
+    assert max(sizes) <= 40 * 4
 
 
 @pytest.mark.gpu

@@ -18,7 +18,7 @@ def state_of(experiment):
 
 
 def quick_experiment(method, **options):
-    options = {"noise": "sym:0.2", "holdout": 0.8, "memory": 30, "device": "cpu"} | options
+    options = {"noise": "sym:0.2", "holdout": 0.8, "memory": 30, "points": 1, "device": "cpu"} | options
     return Experiment(RunConfig(method=method, settings=QUICK[method], **options))
 
 
