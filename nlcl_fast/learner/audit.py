@@ -1,6 +1,6 @@
 """A list of labels to check, likeliest to be wrong first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -64,7 +64,15 @@ class Audit:
     """Which scores it rests on."""
 
     @classmethod
-    def of(cls, opinions: Opinions, items: Sequence[str | int], classes: Sequence[Label], basis: str) -> "Audit":
+    def of(
+        cls,
+        opinions: Opinions,
+        items: Sequence[str | int],
+        classes: Sequence[Label],
+        basis: str,
+        memory: Container[str | int] = (),
+    ) -> "Audit":
+        """`memory` has the items that the model had been replaying when it formed these opinions."""
         scored = (opinions["rival"] >= 0) & ~np.isnan(opinions["log_label"])
         if len(classes) < 2 or not scored.any():
             raise InputError(
@@ -76,7 +84,8 @@ class Audit:
             opinions["label"].astype(np.int64),
             opinions["label"].astype(np.int64),
         )
-        wrong, of_rival = doubts(known, len(classes))
+        held = np.array([item in memory for item in items])
+        wrong, of_rival = doubts(known, len(classes), held[scored])
         suggested[scored] = np.where(of_rival > 1 - wrong, known["rival"], known["label"])
         probabilities = np.full(len(opinions), wrong.mean())
         probabilities[scored] = wrong

@@ -49,13 +49,18 @@ class _Rates:
         return np.bincount(labels, self._counts / self._sizes[truths], self._classes) + even
 
 
-def doubts(opinions: Opinions, classes: int) -> Doubts:
+def _surest(predicted: Labels, sureness: Floats, held: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """A share of each class. Samples in memory are ranked apart: replay makes them surest, and their labels agree."""
+    shares = np.clip(_LEAST_SURE / np.bincount(predicted)[predicted], _SURE_SHARE, 0.5)
+    groups = 2 * predicted + held
+    return ranks_within(groups, -sureness) + 0.5 <= shares * np.bincount(groups)[groups]
+
+
+def doubts(opinions: Opinions, classes: int, held: NDArray[np.bool_]) -> Doubts:
     labels, rivals = opinions["label"].astype(np.int64), opinions["rival"].astype(np.int64)
     log_p = np.stack([opinions["log_label"], opinions["log_rival"]]).astype(np.float64).clip(-50)
     predicted = np.where(log_p[0] >= log_p[1], labels, rivals)
-    sizes = np.bincount(predicted)
-    quotas = np.maximum(_SURE_SHARE * sizes, np.minimum(sizes / 2, _LEAST_SURE))
-    sure = ranks_within(predicted, -log_p.max(0)) < quotas[predicted]
+    sure = _surest(predicted, log_p.max(0), held)
     rates = _Rates(predicted[sure], labels[sure], classes)
 
     # The truth is the label, the rival, or one of the others, which share what is left evenly.

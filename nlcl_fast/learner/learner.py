@@ -227,7 +227,7 @@ class Learner:
             raise InputError(f"there is nothing to compare with: {cause}")
         opinions = judged(core, samples, np.array(core.vocabulary.indices(labels)))
         names = range(len(labels)) if items is None else list(items)
-        return Audit.of(opinions, names, core.vocabulary.classes, "the present model")
+        return Audit.of(opinions, names, core.vocabulary.classes, "the present model", core.remembered())
 
     def remembered(self) -> dict[str | int, Label]:
         """The label of each sample that is still held, by its item or else by its position in the stream."""

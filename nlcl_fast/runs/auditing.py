@@ -68,7 +68,8 @@ class Audited(NamedTuple):
                     np.delete(np.arange(len(rows)), list(faults)),
                 )
                 block[readable] = judged(core, samples, block["label"].astype(np.int64))[readable]
-        return Audit.of(opinions, [self.items[at] for at in firsts], core.vocabulary.classes, self.basis)
+        items, memory = [self.items[at] for at in firsts], core.remembered() if self.source else ()
+        return Audit.of(opinions, items, core.vocabulary.classes, self.basis, memory)
 
 
 def _read_again(core: Core, checkpoint: Checkpoint, learned: int) -> Part:

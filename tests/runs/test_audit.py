@@ -1,4 +1,5 @@
 import csv
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import nlcl_fast
 from nlcl_fast import Learner
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner import scores
+from nlcl_fast.learner.audit import Audit
 from nlcl_fast.learner.doubts import doubts
 from nlcl_fast.runs.experiment import Experiment
 from tests.commands import nlcl
@@ -105,6 +107,17 @@ def test_probabilities_are_calibrated_even_if_the_classifier_is_not(classes, rat
     truth = torch.randint(classes, (8000,))
     labels = truth.where(torch.rand(8000) >= rate, (truth + torch.randint(1, classes, (8000,))) % classes)
     timid = 0.5 * (torch.randn(8000, classes) + (3 + np.log10(classes)) * torch.eye(classes)[truth])
-    wrong = doubts(scores.opinions_of(timid, labels), classes).wrong
+    wrong = doubts(scores.opinions_of(timid, labels), classes, np.zeros(8000, bool)).wrong
     assert wrong.mean() == pytest.approx(rate, abs=0.03)
     assert np.abs(wrong - (labels != truth).numpy()).mean() < 0.05
+
+
+def test_a_memory_that_is_known_by_heart_does_not_hide_the_noise():
+    truth = torch.randint(10, (8000,))
+    labels = truth.where(torch.rand(8000) >= 0.4, (truth + torch.randint(1, 10, (8000,))) % 10)
+    memory = (labels == truth).nonzero()[:500, 0]
+    logits = torch.randn(8000, 10) + 4 * torch.eye(10)[truth]
+    logits[memory, truth[memory]] += 5
+    audit = partial(Audit.of, scores.opinions_of(logits, labels), range(8000), range(10), "a model")
+    assert audit().noise_rate < 0.36
+    assert audit(set(memory.tolist())).noise_rate == pytest.approx(0.4, abs=0.025)
