@@ -24,6 +24,21 @@ def test_sizes(name, shape, classes, parameters):
     assert sum(p.numel() for p in build_model(name, shape, classes, 0).parameters()) == parameters
 
 
+@pytest.mark.parametrize("side", [8, 24, 28, 32, 40])
+def test_compact_sees_every_line_of_a_picture(side):
+    pictures = torch.randn(4, 3, side, side, requires_grad=True)
+    build_model("compact", (3, side, side), 10, 0).eval()(pictures).sum().backward()
+    assert pictures.grad.any((0, 1, 2)).all()
+    assert pictures.grad.any((0, 1, 3)).all()
+
+
+def test_no_gradient_goes_back_to_compacts_first_stage_once_it_is_fixed():
+    model = build_model("compact", (3, 32, 32), 10, 0)
+    fix_first_convolution(model)
+    pictures = torch.randn(2, 3, 32, 32)
+    assert [model[:depth](pictures).requires_grad for depth in (3, 4)] == [False, True]
+
+
 def test_resnet32_has_32_layers():
     model = build_model("resnet32", (3, 32, 32), 10, 0)
     assert sum(isinstance(m, nn.Linear) or getattr(m, "kernel_size", None) == (3, 3) for m in model.modules()) == 32

@@ -18,7 +18,7 @@ def side(device, monkeypatch):
 
 
 def test_weights_aside_change_no_first_or_second_derivative(device, side):
-    model = build_model("compact", (3, 8, 8), 4, 0).to(device).double()
+    model = build_model("compact", (3, 8, 8), 4, 0).to(device).double().requires_grad_()
     inputs = torch.randn(4, 3, 8, 8, device=device).double().requires_grad_()
     leaves = [inputs, *model.parameters()]
 

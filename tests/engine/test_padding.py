@@ -11,7 +11,7 @@ from nlcl_fast.models import build_model
 @pytest.mark.parametrize("name", ["compact", "resnet32-ntd"])
 def test_padding_changes_no_output_gradient_or_statistic(device, name, real_rows):
     engine = Engine(device, "float32")
-    model = engine.place(build_model(name, (3, 8, 8), 4, 0)).double()
+    model = engine.place(build_model(name, (3, 8, 8), 4, 0)).double().requires_grad_()
     inputs = torch.randn(8, 3, 8, 8, device=device).double()
     inputs[real_rows:] += 50
 

@@ -175,7 +175,8 @@ class Sift(Stepwise[SiftSettings]):
         return (MIX_SCALE * replays.rsqrt()).clamp(LEAST_MIX, MOST_MIX)
 
     def _teacher_probabilities(self, samples: Tensor) -> Tensor:
-        return self.view_logits(self.views.inputs(samples)[None])[0].softmax(1, torch.float32)
+        """Without the mirror image, which keeps the memory no purer."""
+        return self.masked(self.engine.infer(self.teacher.model, self.views.inputs(samples))).softmax(1, torch.float32)
 
 
 def _uphill(inputs: Tensor, loss: Tensor, distance: float) -> Tensor:
