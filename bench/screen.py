@@ -43,6 +43,11 @@ GROUPS = {
         "two classes": (_DIGITS, "mnist", 4000, {"cut": None, "noise": 0.3, "classes": [4, 9]}),
         "clean": (_DIGITS, "mnist", 12_000, {"noise": 0}),
     },
+    "swaps": {
+        "digits, swaps": (_DIGITS, "mnist", 12_000, {"blur": 0.1, "swaps": True}),
+        "features, swaps": ({}, _FEATURES, 40_000, {"blur": 0.1, "swaps": True}),
+        "photos, swaps": (_PHOTOS, "cifar10", 32_000, {"blur": 0.1, "swaps": True}),
+    },
     "short": {
         "short by label": (_DIGITS, "mnist", 2000, {}),
         "short by class": (_DIGITS, "mnist", 2000, {"cut": "true"}),

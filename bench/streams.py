@@ -51,13 +51,14 @@ def source(name):
 
 def make_stream(
     seed, data, count, *, noise=0.4, confusions=False, cut="given", blur=0.0, classes=None, rarest=1.0, junk=0.0,
-    quiet=0, bursts=False,
+    quiet=0, bursts=False, swaps=False,
 ):  # fmt: skip
     """
     Args:
         count: The most arrivals. With `quiet`, samples repeat to reach it.
         noise: A rate, or several that follow one another.
         confusions: Wrong labels are the data set's look-alikes, rather than any other.
+        swaps: The classes are paired at random, and a wrong label is that of the partner.
         cut: Whether five tasks are cut by the "given" label, by the "true" one, or not at all.
         classes: Only these.
         rarest: Classes are thinned geometrically, down to this share.
@@ -80,6 +81,9 @@ def make_stream(
     if confusions:
         look_alikes = DATASETS[data.split()[0]][1].confusions
         wrong = np.array([look_alikes.get(label, label) for label in range(total)])[truth]
+    if swaps:
+        paired = rng.permutation(total)
+        wrong = paired[np.argsort(paired)[truth] ^ 1]
     rates = np.atleast_1d(noise)[np.arange(count) * np.size(noise) // count]
     given = np.where(rng.random(count) < rates, wrong, truth)
     if junk:

@@ -8,14 +8,15 @@ constexpr float kEpsilon = 1e-8f;
 
 // With probabilities p and noise matrix B, the loss is log(all) - log(given), plus flattening.
 struct Chances {
-  Index label;
-  float given;  // (B p)[label]
-  float all;    // prior . p
+  Index label, alike;
+  float through_alike;  // The look-alike's part of `given`.
+  float given;          // (B p)[label]
+  float all;            // prior . p
 };
 
 class Problem {
  public:
-  Problem(Array logits, Array labels, Array prior_array, Array noise)
+  Problem(Array logits, Array labels, Array prior_array, Array noise, OptionalArray alike, OptionalArray alike_weights)
       : rows(logits.shape(0)),
         classes(logits.shape(1)),
         prior(input<float>(prior_array, {classes})),
@@ -25,7 +26,9 @@ class Problem {
         base(right + classes),
         even(classes),
         logits_(logits, {rows, classes}),
-        labels_(indices(labels, rows, classes)) {
+        labels_(indices(labels, rows, classes)),
+        alike_(alike ? indices(*alike, rows, classes) : labels_),
+        alike_weights_(alike_weights ? input<float>(*alike_weights, {rows}) : nullptr) {
     const float present = sum(classes, [&](Index k) { return float(prior[k] > 0); });
     for (Index k = 0; k < classes; ++k) even[k] = float(prior[k] > 0) / present;
   }
@@ -35,12 +38,13 @@ class Problem {
   void for_each_row(int threads, Visit visit) const {
     parallel_for(rows, classes, threads, [&](Index begin, Index end) {
       for_each_softmax(logits_, classes, begin, end, [&](Index row, SoftmaxRow softmax) {
-        const Index label = labels_[row];
+        const Index label = labels_[row], alike = alike_[row];
         const float* exps = softmax.exps;
         const float shared = sum(classes, [&](Index k) { return exps[k] * right[k]; });
         const float given = (diagonal[label] * exps[label] + left[label] * shared) / softmax.total + base[label];
         const float all = sum(classes, [&](Index k) { return exps[k] * prior[k]; }) / softmax.total;
-        visit(row, softmax, Chances{label, given + kEpsilon, all + kEpsilon});
+        const float through_alike = alike_weights_ ? alike_weights_[row] * exps[alike] / softmax.total : 0;
+        visit(row, softmax, Chances{label, alike, through_alike, given + through_alike + kEpsilon, all + kEpsilon});
       });
     });
   }
@@ -51,13 +55,15 @@ class Problem {
 
  private:
   const Reals logits_;
-  const Index* labels_;
+  const Index *labels_, *alike_;
+  const float* alike_weights_;
 };
 
 }  // namespace
 
-void sift_loss(Array logits, Array labels, Array prior, Array noise, float flatten, Array losses_array, int threads) {
-  const Problem problem(logits, labels, prior, noise);
+void sift_loss(Array logits, Array labels, Array prior, Array noise, OptionalArray alike, OptionalArray alike_weights,
+               float flatten, Array losses_array, int threads) {
+  const Problem problem(logits, labels, prior, noise, alike, alike_weights);
   const Index classes = problem.classes;
   float* losses = output<float>(losses_array, {problem.rows});
 
@@ -72,9 +78,10 @@ void sift_loss(Array logits, Array labels, Array prior, Array noise, float flatt
   });
 }
 
-void sift_loss_backward(Array logits, Array labels, Array prior, Array noise, float flatten, Array upstream_array,
-                        Array gradient_array, int threads) {
-  const Problem problem(logits, labels, prior, noise);
+void sift_loss_backward(Array logits, Array labels, Array prior, Array noise, OptionalArray alike,
+                        OptionalArray alike_weights, float flatten, Array upstream_array, Array gradient_array,
+                        int threads) {
+  const Problem problem(logits, labels, prior, noise, alike, alike_weights);
   const Index classes = problem.classes;
   const Upstream upstream(upstream_array, problem.rows);
   const Reals gradient(gradient_array, {problem.rows, classes});
@@ -90,6 +97,7 @@ void sift_loss_backward(Array logits, Array labels, Array prior, Array noise, fl
         values[k] = weight * exps[k] * (per_prior * problem.prior[k] - per_right * problem.right[k] + constant) -
                     uniform * problem.even[k];
       values[label] -= own;
+      values[chances.alike] -= upstream[row] * chances.through_alike / chances.given;
     });
   });
 }

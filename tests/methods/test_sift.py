@@ -24,8 +24,9 @@ def arrive(labels, shares, steps, agreeing=()):
     for _ in range(steps):
         y = torch.multinomial(torch.tensor(shares), 16, replacement=True)
         right = torch.isin(y, torch.tensor(agreeing, dtype=torch.int64))
-        labels.observe(y)
-        noise = labels.floored_noise(y, torch.eye(10)[y.where(right, torch.randint(2, (16,)))])
+        probabilities = torch.eye(10)[y.where(right, torch.randint(2, (16,)))]
+        labels.observe(y, probabilities)
+        noise = labels.floored_noise(y, probabilities)
     return ops.noise_rows(noise, torch.arange(10)).diagonal()
 
 
@@ -39,7 +40,7 @@ TWO_PRESENT = [0.32] * 2 + [0.045] * 8
 
 def test_shares_are_a_plain_mean_while_the_stream_is_steady(labels):
     for y in [0, 0, 0, 1], [0, 1, 0, 1]:
-        labels.observe(torch.tensor(y))
+        labels.given.observe(torch.tensor(y), torch.tensor(10.0))
     assert labels.given.shares.tolist() == pytest.approx([5 / 8, 3 / 8] + [0] * 8)
     arrive(labels, [0.6, 0.4] + [0] * 8, 300)
     assert labels.given.steady_steps == 302

@@ -19,36 +19,46 @@ SHARED_MEMORY = 99 * 1024  # The least of any supported GPU: sm_86 and sm_89.
 DTYPES = {80: [torch.float16], 90: [torch.float32, torch.bfloat16]}  # Shared out, since each takes many seconds.
 
 
-def launch_everything(dtypes):
-    def run(op, *args, **options):
-        differentiated = op in (ops.sift_loss, ops.soft_label_loss, ops.supcon_loss, ops.prototype_loss, ops.queue_loss)
-        if not differentiated:
-            return op(*args, **options)
-        every = op in (ops.prototype_loss, ops.queue_loss)
-        args = [arg.detach().requires_grad_(arg.is_floating_point() and (every or arg is args[0])) for arg in args]
-        return op(*args, **options).backward()
+def run(op, *args, **options):
+    differentiated = op in (ops.sift_loss, ops.soft_label_loss, ops.supcon_loss, ops.prototype_loss, ops.queue_loss)
+    if not differentiated:
+        return op(*args, **options)
+    every = op in (ops.prototype_loss, ops.queue_loss)
+    args = [arg.detach().requires_grad_(arg.is_floating_point() and (every or arg is args[0])) for arg in args]
+    return op(*args, **options).backward()
 
-    for dtype in dtypes:
-        calls = typical_calls(dtype)
-        for op, args in calls.values():
+
+def launch_typical_sizes(dtype):
+    calls = typical_calls(dtype)
+    for op, args in calls.values():
+        run(op, *args)
+    run(ops.sift_loss, *calls["sift_loss"][1], look_alikes=(torch.zeros(16).long(), torch.ones(16)))
+    pictures, plans = calls["augment"][1]
+    run(ops.augment, pictures, plans, index=torch.arange(16), mix=ops.draw_cutmix(16, 8, 8, "cpu"), dtype=dtype)
+    run(ops.views, pictures[:, :1].to(dtype), plans, channels_last=False)
+
+    for side, real in (2, None), (32, torch.ones(2, dtype=torch.bool)):
+        features = torch.zeros(2, 64, side, side, dtype=dtype, requires_grad=True)
+        layer = partial(ops.batch_norm, features, *torch.ones(4, 64), backend="triton")
+        layer(shortcut=features, relu=True, training=True, real=real).sum().backward()
+    layer().sum().backward()
+
+
+def launch_extreme_products():
+    """Triton makes a constant of any argument that equals 1. The other sizes reach the largest tiles."""
+    for rows, width, dtype in (1, 2, torch.float16), (256, 128, torch.float32), (3, 1000, torch.float32):
+        for name in "queue_loss", "supcon_loss":
+            op, args = typical_calls(dtype, rows, width)[name]
             run(op, *args)
-        pictures, plans = calls["augment"][1]
-        run(ops.augment, pictures, plans, index=torch.arange(16), mix=ops.draw_cutmix(16, 8, 8, "cpu"), dtype=dtype)
-        run(ops.views, pictures[:, :1].to(dtype), plans, channels_last=False)
 
-        for side, real in (2, None), (32, torch.ones(2, dtype=torch.bool)):
-            features = torch.zeros(2, 64, side, side, dtype=dtype, requires_grad=True)
-            layer = partial(ops.batch_norm, features, *torch.ones(4, 64), backend="triton")
-            layer(shortcut=features, relu=True, training=True, real=real).sum().backward()
-        layer().sum().backward()
 
-    # Triton makes a constant of any argument that equals 1. The other sizes reach the largest tiles.
+def launch_other_extremes():
     for rows, classes in (1, 2), (2048, 129), (2, 10_000):
         for name in "average_soft_labels", "masked_mse", "sift_loss", "soft_label_loss", "tta_loss":
             op, args = typical_calls(torch.bfloat16, rows, classes)[name]
             run(op, *args)
     for rows, width, dtype in (1, 2, torch.float16), (256, 128, torch.float32), (3, 1000, torch.float32):
-        for name in "queue_loss", "supcon_loss", "queue_push", "update_prototypes":
+        for name in "queue_push", "update_prototypes":
             op, args = typical_calls(dtype, rows, width)[name]
             run(op, *args)
     for count in 1, 516, 16_384:
@@ -76,7 +86,11 @@ def main(capability):
 
     triton.JITFunction.__getitem__ = compile_only
     dispatch.resolve = lambda *_: "triton"
-    launch_everything(DTYPES[capability])
+    for dtype in DTYPES[capability]:
+        launch_typical_sizes(dtype)
+    launch_extreme_products()
+    if capability == 80:  # Only matrix products are lowered very differently on the two.
+        launch_other_extremes()
 
 
 if __name__ == "__main__":

@@ -21,6 +21,10 @@ def arguments(rows, classes, dtype=torch.float32):
     return *logits_and_labels(rows, classes, dtype), prior, noise
 
 
+def look_alikes(rows, classes):
+    return torch.randint(classes, (rows,)), torch.rand(rows)
+
+
 def test_by_hand(target):
     # Truth (3/4, 1/4) gives labels (0.65, 0.35) at a trust of 0.8, and weighs 0.35 under the prior.
     logits, prior, noise = (
@@ -42,10 +46,17 @@ def test_the_reference_is_the_dense_formula():
     assert_close(ops.noise_rows(noise, labels), dense[labels])
 
 
+def test_a_look_alike_adds_to_its_samples_row(target):
+    (logits, labels, prior, noise), (alike, weights) = arguments(9, 7), look_alikes(9, 7)
+    rows, truth = ops.noise_rows(noise, labels) + weights[:, None] * torch.eye(7)[alike], logits.softmax(1)
+    losses = target(ops.sift_loss, logits, labels, prior, noise, look_alikes=(alike, weights), reduction="none")
+    assert_close(losses, (truth @ prior / (truth * rows).sum(1)).log())
+
+
 @pytest.mark.parametrize(("rows", "classes"), SHAPES)
 def test_parity(kernel, dtype, rows, classes):
-    args = arguments(rows, classes, dtype)
-    assert_all_close(*(losses_and_gradient(run, ops.sift_loss, *args, flatten=0.2) for run in (kernel, reference)))
+    args, options = arguments(rows, classes, dtype), {"flatten": 0.2, "look_alikes": look_alikes(rows, classes)}
+    assert_all_close(*(losses_and_gradient(run, ops.sift_loss, *args, **options) for run in (kernel, reference)))
 
 
 def test_strided(kernel):

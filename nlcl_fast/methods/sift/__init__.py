@@ -126,7 +126,7 @@ class Sift(Stepwise[SiftSettings]):
         reviewed = self._keeper.due(self.steps)
         probabilities = self._teacher_probabilities(torch.cat([x, self.samples[reviewed]]))
         fresh, old = probabilities.split([len(x), len(reviewed)])
-        self.labels.observe(y)
+        self.labels.observe(y, fresh)
         noise = self.labels.floored_noise(y, fresh) if self.settings.noise_floor else self.labels.plain_noise
         prior = self.labels.prior(noise, self.settings.prior_mix or self._prior_mix())
         return _Verdict(fresh, reviewed, old, noise, prior)
@@ -158,7 +158,10 @@ class Sift(Stepwise[SiftSettings]):
         fresh, old = batch.logits.split([len(batch.given), len(batch.stored)])
         # Flattening is one mean over all rows, though each part of the loss is a mean of its own.
         flatten, weight = self.settings.flatten / len(batch.logits), self.settings.replay_weight
-        stream_loss = ops.sift_loss(fresh, batch.given, verdict.prior, verdict.noise, flatten=flatten * len(fresh))
+        look_alikes = self.labels.look_alikes(batch.given)
+        stream_loss = ops.sift_loss(
+            fresh, batch.given, verdict.prior, verdict.noise, look_alikes=look_alikes, flatten=flatten * len(fresh)
+        )
         memory_loss = ops.sift_loss(
             old, batch.stored, verdict.prior, self.labels.plain_noise, flatten=flatten * len(old) / weight
         )

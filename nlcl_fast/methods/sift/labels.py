@@ -5,6 +5,7 @@ from torch import Tensor
 
 from nlcl_fast import ops
 from nlcl_fast.methods.sift.drift import LabelShares
+from nlcl_fast.methods.sift.look_alikes import LookAlikes
 
 # The first three are in even shares, of 1 / classes.
 HIGHEST_FLOOR = 0.7
@@ -23,6 +24,7 @@ class LabelModel:
 
     def __init__(self, outputs: int, known: int, trust: float | None, device: torch.device) -> None:
         self._given_trust, self.given = trust, LabelShares(outputs, device)
+        self._look_alikes = LookAlikes(outputs, device)
         self._even, self._predicted = self.given.shares.new_zeros(2, outputs)
         self.plain_noise, self._evidence = self._even.new_zeros(4, outputs), self._even.new_zeros(2, 2)
         self._trust, self._classes = self._even.new_zeros(2)
@@ -37,8 +39,13 @@ class LabelModel:
         self._median_rank.fill_(classes // 2)
         self.plain_noise.copy_(ops.noise_matrix(self._trust, self._even))
 
-    def observe(self, labels: Tensor) -> None:
+    def observe(self, labels: Tensor, probabilities: Tensor) -> None:
         self.given.observe(labels, self._classes)
+        self._look_alikes.observe(labels, probabilities, self._classes)
+
+    def look_alikes(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The class that each label is often given to by mistake, and its added weight in that label's row."""
+        return self._look_alikes.classes[labels], self._look_alikes.weights()[labels]
 
     def floored_noise(self, labels: Tensor, probabilities: Tensor) -> Tensor:
         """A label that is no more common than the background is wrong, unless the teacher agrees with such labels."""
@@ -68,7 +75,11 @@ class LabelModel:
 
     def prior(self, noise: Tensor, evenness: Tensor | float) -> Tensor:
         """The shares of the true classes among arrivals, moved toward even ones."""
-        return (ops.true_shares(noise, self.given.shares) * self._even.sign()).lerp(self._even, evenness)
+        weights = self._look_alikes.weights()
+        given = self.given.shares / (1 + weights)
+        true = ops.true_shares(noise, given).index_add_(0, self._look_alikes.classes, given * weights)
+        return (true * self._even.sign()).lerp(self._even, evenness)
 
     def state_dict(self) -> dict[str, Tensor]:
-        return self.given.state_dict() | {"predicted": self._predicted, "evidence": self._evidence}
+        doubts = {"predicted": self._predicted, "evidence": self._evidence}
+        return self.given.state_dict() | self._look_alikes.state_dict() | doubts

@@ -10,7 +10,7 @@ from nlcl_fast.ops.tensors import Reduction
 _op = Op(
     __name__,
     reference.sift_loss,
-    "Tensor logits, Tensor labels, Tensor prior, Tensor noise, float flatten",
+    "Tensor logits, Tensor labels, Tensor prior, Tensor noise, Tensor? alike, Tensor? alike_weights, float flatten",
     allocate_losses,
     fused_backward=True,
 )
@@ -22,6 +22,7 @@ def sift_loss(
     prior: Tensor,
     noise: Tensor,
     *,
+    look_alikes: tuple[Tensor, Tensor] | None = None,
     flatten: float = 0.0,
     reduction: Reduction = "mean",
     backend: Backend = "auto",
@@ -37,6 +38,7 @@ def sift_loss(
         prior: `[classes]`, how common each true class is. It need not sum to one. Zero marks a spare output,
             whose logits should be -inf.
         noise: B, from `noise_matrix`.
+        look_alikes: A class and a weight for each sample. The weight is added to `B[label]` at that class.
         flatten: The weight of an added mean of `-log_softmax(logits)`, which keeps improbable classes learnable.
         reduction: "mean", "sum", or "none" for one loss per sample.
     """
@@ -45,4 +47,8 @@ def sift_loss(
     check("prior", prior, (torch.float32, torch.float64), classes)
     check("noise", noise, (torch.float32, torch.float64), 4, classes)
     labels = checked_indices("labels", labels, samples, classes)
-    return _op.reduced(reduction, logits, labels, prior, noise, float(flatten), backend=backend)
+    alike, weights = look_alikes or (None, None)
+    if look_alikes:
+        alike = checked_indices("the look-alikes", look_alikes[0], samples, classes)
+        check("the look-alikes' weights", look_alikes[1], (torch.float32, torch.float64), samples)
+    return _op.reduced(reduction, logits, labels, prior, noise, alike, weights, float(flatten), backend=backend)

@@ -1,3 +1,5 @@
+from typing import Any
+
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -21,6 +23,8 @@ def _sift_loss(
     labels: tl.tensor,
     prior: tl.tensor,
     noise: tl.tensor,
+    alike: tl.tensor,
+    alike_weights: tl.tensor,
     flatten: tl.tensor,
     upstream: tl.tensor,
     upstream_stride: tl.tensor,
@@ -55,6 +59,9 @@ def _sift_loss(
     own_base = load_at_labels(base, 1, label, classes)
     own_exp = tl.exp(load_at_labels(starts, stride, label, classes) - top)
     given = (own_diagonal * own_exp + own_left * shared) / total + own_base + EPSILON
+    if alike is not None:
+        own_alike, own_weight = tl.load(alike + row), tl.load(alike_weights + row)
+        given += own_weight * tl.exp(load_at_labels(starts, stride, own_alike, classes) - top) / total
     any_label = expected / total + EPSILON
 
     if upstream is None:
@@ -68,6 +75,8 @@ def _sift_loss(
             frequency = _load_vector(prior, columns, classes)
             noise_row = own_left[:, None] * column_right + (own_base[:, None] + EPSILON)
             noise_row += tl.where(columns[None, :] == label[:, None], own_diagonal[:, None], 0.0)
+            if alike is not None:
+                noise_row += tl.where(columns[None, :] == own_alike[:, None], own_weight[:, None], 0.0)
             truth = tl.exp(load_tile(starts, stride, columns, classes, float("-inf")) - top[:, None]) / total[:, None]
             gradient = truth * (
                 (frequency[None, :] + EPSILON) / any_label[:, None] - noise_row / given[:, None] + flatten
@@ -77,19 +86,17 @@ def _sift_loss(
             tl.store(pointers, weight * gradient, mask=columns[None, :] < classes)
 
 
-def _launch(
-    logits: Tensor, labels: Tensor, prior: Tensor, noise: Tensor, flatten: float, upstream: Tensor | None, out: Tensor
-) -> None:
+def _launch(logits: Tensor, tables: list[Tensor | None], flatten: float, upstream: Tensor | None, out: Tensor) -> None:
     rows, classes = logits.shape
-    tables = labels.contiguous(), prior.contiguous(), noise.contiguous()
+    tables = [table if table is None else table.contiguous() for table in tables]
     launch_rows(_sift_loss, rows, classes, logits, *logits.stride(), *tables, flatten, *spread(upstream, rows), out)
 
 
-def sift_loss(logits: Tensor, labels: Tensor, prior: Tensor, noise: Tensor, flatten: float, losses: Tensor) -> None:
-    _launch(logits, labels, prior, noise, flatten, None, losses)
+def sift_loss(logits: Tensor, *others: Any) -> None:
+    *tables, flatten, losses = others
+    _launch(logits, tables, flatten, None, losses)
 
 
-def sift_loss_backward(
-    logits: Tensor, labels: Tensor, prior: Tensor, noise: Tensor, flatten: float, upstream: Tensor, gradient: Tensor
-) -> None:
-    _launch(logits, labels, prior, noise, flatten, upstream, gradient)
+def sift_loss_backward(logits: Tensor, *others: Any) -> None:
+    *tables, flatten, upstream, gradient = others
+    _launch(logits, tables, flatten, upstream, gradient)
