@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nlcl_fast.errors import InputError
+from nlcl_fast.ops.tensors import pick
 
 FILE_NAME = "scores.bin"
 OPINION = np.dtype([("label", "<i4"), ("rival", "<i4"), ("log_label", "<f4"), ("log_rival", "<f4")])
@@ -31,7 +32,7 @@ def no_opinions(labels: Any) -> Opinions:
 
 def opinions_of(logits: Tensor, labels: Tensor) -> Opinions:
     log_p, opinions = logits.log_softmax(1, torch.float32), no_opinions(labels.cpu())
-    opinions["log_label"] = log_p.gather(1, labels[:, None])[:, 0].cpu()
+    opinions["log_label"] = pick(log_p, labels).cpu()
     opinions["log_rival"], opinions["rival"] = (v.cpu() for v in log_p.scatter_(1, labels[:, None], -torch.inf).max(1))
     return opinions
 

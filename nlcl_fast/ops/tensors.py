@@ -47,11 +47,15 @@ def unit(rows: Tensor) -> Tensor:
     return rows * (torch.where(squares == 0, 1, squares).rsqrt() * (squares != 0))
 
 
+def pick(values: Tensor, columns: Tensor) -> Tensor:
+    """`values[..., i, columns[i]]` for each i."""
+    return values.gather(-1, columns.expand(values.shape[:-1]).unsqueeze(-1)).squeeze(-1)
+
+
 def at_labels(values: Tensor, labels: Tensor) -> Tensor:
-    """`values[..., i, labels[i]]` for each i. A label out of range gives NaN."""
+    """As `pick`, except that a label out of range gives NaN."""
     safe = labels.clamp(0, values.shape[-1] - 1)
-    picked = values.gather(-1, safe.expand(values.shape[:-1]).unsqueeze(-1)).squeeze(-1)
-    return picked + torch.where(safe == labels, 0, torch.nan)
+    return pick(values, safe) + torch.where(safe == labels, 0, torch.nan)
 
 
 def check_reduction(reduction: Reduction) -> None:

@@ -5,13 +5,14 @@ import math
 import torch
 from torch import Tensor
 
+from nlcl_fast.ops.tensors import pick
 from nlcl_fast.samplers.nlocl import NLOCLSampler, Picks
 
 
 def label_divergence(logits: Tensor, labels: Tensor) -> Tensor:
     """Between each one-hot label and the prediction, which is confined to the labels that are present."""
     present = torch.zeros_like(logits[0], dtype=torch.bool).index_fill_(0, labels, True)
-    given = logits.float().masked_fill(~present, -torch.inf).softmax(1).gather(1, labels[:, None])[:, 0]
+    given = pick(logits.float().masked_fill(~present, -torch.inf).softmax(1), labels)
     # Against a one-hot vector, it depends on the label's probability alone.
     return (torch.xlogy(given, given) - torch.xlogy(1 + given, 1 + given)) / 2 + math.log(2)
 

@@ -14,16 +14,13 @@ from nlcl_fast.methods.base import Method, SettingsT
 from nlcl_fast.methods.setup import Privilege, Setup
 from nlcl_fast.models.heads import classifier
 from nlcl_fast.models.seeding import reinitialise
+from nlcl_fast.ops.tensors import pick
 from nlcl_fast.samplers.store import Columns, SlotStore
 
 
 def log_probabilities(logits: Tensor) -> Tensor:
     """Finite even for a masked output, so that it adds zero to a divergence."""
     return logits.float().clamp(min=-1e4).log_softmax(1)
-
-
-def _at(values: Tensor, labels: Tensor) -> Tensor:
-    return values.gather(1, labels[:, None])[:, 0]
 
 
 class Objective:
@@ -113,7 +110,7 @@ class Pencil(Objective):
         compatibility = cross_entropy(method.masked(log_q.exp()), labels, reduction="none")
         entropy = -(log_p.exp() * log_p).sum(1) / classes
         extra = settings.compatibility * compatibility + settings.entropy * entropy
-        losses = self._divergence * divergence + self._learning * extra - self._plain * _at(log_p, labels)
+        losses = self._divergence * divergence + self._learning * extra - self._plain * pick(log_p, labels)
 
         (slope,) = torch.autograd.grad(losses.sum(), own, retain_graph=True)
         table.index_copy_(0, rows, own.detach() - settings.label_lr * self._learning * slope)
@@ -163,7 +160,7 @@ class JoCoR(Objective):
         method, agreement, logits = self.method, self.settings.agreement, self.method.logits(inputs)
         first, second = map(log_probabilities, (logits, method.masked(method.engine.forward(self._twin, inputs))))
         both_ways = ((first.exp() - second.exp()) * (first - second)).sum(1)
-        losses = (agreement - 1) * _at(first + second, labels) + agreement * both_ways
+        losses = (agreement - 1) * pick(first + second, labels) + agreement * both_ways
         kept = losses.argsort().argsort() < (self._kept_share * len(losses)).round().clamp(min=1)
         return (losses * kept).sum() / kept.sum(), logits
 
@@ -191,11 +188,11 @@ class L2R(Objective):
     def __call__(self, inputs: Tensor, labels: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         method, usable = self.method, self._seen[self._right]
         trusted = log_probabilities(method.logits(method.views.inputs(self._trusted), usable))
-        wanted = torch.autograd.grad(-(_at(trusted, self._right) * usable).sum(), self._parameters, allow_unused=True)
+        wanted = torch.autograd.grad(-(pick(trusted, self._right) * usable).sum(), self._parameters, allow_unused=True)
 
         with sdpa_kernel(SDPBackend.MATH):  # Fused attention cannot be differentiated twice.
             logits = method.logits(inputs)
-        losses = -_at(log_probabilities(logits), labels)
+        losses = -pick(log_probabilities(logits), labels)
         # The gradient is linear in these weights, so its slope along `wanted` gives every sample's product at once.
         weights = torch.zeros_like(losses, requires_grad=True)
         gradients = torch.autograd.grad(losses, self._parameters, weights, create_graph=True, allow_unused=True)

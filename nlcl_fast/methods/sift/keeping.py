@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from nlcl_fast.ops.tensors import pick
 from nlcl_fast.samplers import SlotStore
 
 EARLY_PENALTY, EARLY_SHARE = 0.1, 1 / 8
@@ -33,7 +34,7 @@ class Keeper:
         """
         memory = self._memory
         belief, log_odds, positions = (memory.columns[name] for name in ("belief", "log_odds", "positions"))
-        believed = probabilities.gather(1, memory.labels[slots, None].clamp(min=0))[:, 0]
+        believed = pick(probabilities, memory.labels[slots].clamp(min=0))
         held = belief[slots]
         belief.index_copy_(0, slots, held.lerp(believed.minimum(held), BELIEF_RATE))
         age = (now - positions) * (AGE_PENALTY_PER_STEP / self._batch) * _pace(positions)
@@ -42,7 +43,7 @@ class Keeper:
         memory.scores.copy_(scores[: memory.capacity])
 
     def admit(self, x: Tensor, y: Tensor, positions: Tensor, probabilities: Tensor, log_odds: Tensor) -> None:
-        belief = probabilities.gather(1, y[:, None])[:, 0]
+        belief = pick(probabilities, y)
         columns = {"samples": x, "positions": positions, "belief": belief, "log_odds": log_odds}
         self._memory.admit(y, -self._capped_purity(belief, log_odds), columns, ties="score")
 

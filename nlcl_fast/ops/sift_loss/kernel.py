@@ -1,4 +1,4 @@
-from typing import Any
+from collections.abc import Iterable
 
 import triton
 import triton.language as tl
@@ -86,17 +86,36 @@ def _sift_loss(
             tl.store(pointers, weight * gradient, mask=columns[None, :] < classes)
 
 
-def _launch(logits: Tensor, tables: list[Tensor | None], flatten: float, upstream: Tensor | None, out: Tensor) -> None:
+def _launch(
+    logits: Tensor, tables: Iterable[Tensor | None], flatten: float, upstream: Tensor | None, out: Tensor
+) -> None:
     rows, classes = logits.shape
     tables = [table if table is None else table.contiguous() for table in tables]
     launch_rows(_sift_loss, rows, classes, logits, *logits.stride(), *tables, flatten, *spread(upstream, rows), out)
 
 
-def sift_loss(logits: Tensor, *others: Any) -> None:
-    *tables, flatten, losses = others
-    _launch(logits, tables, flatten, None, losses)
+def sift_loss(
+    logits: Tensor,
+    labels: Tensor,
+    prior: Tensor,
+    noise: Tensor,
+    alike: Tensor | None,
+    alike_weights: Tensor | None,
+    flatten: float,
+    losses: Tensor,
+) -> None:
+    _launch(logits, (labels, prior, noise, alike, alike_weights), flatten, None, losses)
 
 
-def sift_loss_backward(logits: Tensor, *others: Any) -> None:
-    *tables, flatten, upstream, gradient = others
-    _launch(logits, tables, flatten, upstream, gradient)
+def sift_loss_backward(
+    logits: Tensor,
+    labels: Tensor,
+    prior: Tensor,
+    noise: Tensor,
+    alike: Tensor | None,
+    alike_weights: Tensor | None,
+    flatten: float,
+    upstream: Tensor,
+    gradient: Tensor,
+) -> None:
+    _launch(logits, (labels, prior, noise, alike, alike_weights), flatten, upstream, gradient)
