@@ -47,6 +47,7 @@ GROUPS = {
         "digits, swaps": (_DIGITS, "mnist", 12_000, {"blur": 0.1, "swaps": True}),
         "features, swaps": ({}, _FEATURES, 40_000, {"blur": 0.1, "swaps": True}),
         "photos, swaps": (_PHOTOS, "cifar10", 32_000, {"blur": 0.1, "swaps": True}),
+        "photos, cycle": (_PHOTOS, "cifar10", 32_000, {"blur": 0.1, "cycle": True}),
     },
     "short": {
         "short by label": (_DIGITS, "mnist", 2000, {}),

@@ -51,7 +51,7 @@ def source(name):
 
 def make_stream(
     seed, data, count, *, noise=0.4, confusions=False, cut="given", blur=0.0, classes=None, rarest=1.0, junk=0.0,
-    quiet=0, bursts=False, swaps=False,
+    quiet=0, bursts=False, swaps=False, cycle=False,
 ):  # fmt: skip
     """
     Args:
@@ -59,6 +59,7 @@ def make_stream(
         noise: A rate, or several that follow one another.
         confusions: Wrong labels are the data set's look-alikes, rather than any other.
         swaps: The classes are paired at random, and a wrong label is that of the partner.
+        cycle: The classes are put in a ring at random, and a wrong label is that of the next.
         cut: Whether five tasks are cut by the "given" label, by the "true" one, or not at all.
         classes: Only these.
         rarest: Classes are thinned geometrically, down to this share.
@@ -81,9 +82,10 @@ def make_stream(
     if confusions:
         look_alikes = DATASETS[data.split()[0]][1].confusions
         wrong = np.array([look_alikes.get(label, label) for label in range(total)])[truth]
-    if swaps:
-        paired = rng.permutation(total)
-        wrong = paired[np.argsort(paired)[truth] ^ 1]
+    if swaps or cycle:
+        ring = rng.permutation(total)
+        places = np.argsort(ring)[truth]
+        wrong = ring[places ^ 1 if swaps else (places + 1) % total]
     rates = np.atleast_1d(noise)[np.arange(count) * np.size(noise) // count]
     given = np.where(rng.random(count) < rates, wrong, truth)
     if junk:
