@@ -34,6 +34,14 @@ def test_evenly_spread_mistakes_have_no_look_alike(model):
     assert weights.max() < 0.1 * MOST_WEIGHT
 
 
+def test_the_only_other_class_that_has_been_learned_is_no_look_alike(model):
+    opinions = torch.full((2, 10), 0.025)
+    opinions[:, :2] = torch.tensor([[0.55, 0.25], [0.25, 0.55]])
+    for labels in torch.randint(2, (100, 16)):
+        model.observe(labels, opinions[labels])
+    assert not model.look_alikes(EVERY)[1].any()
+
+
 def test_a_look_alike_gives_way_when_the_mistakes_change(model):
     arrive(model, lambda labels: (labels + 1) % 10)
     assert torch.equal(arrive(model, lambda labels: (labels + 2) % 10)[0], (EVERY + 2) % 10)

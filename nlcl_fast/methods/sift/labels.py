@@ -6,6 +6,7 @@ from torch import Tensor
 from nlcl_fast import ops
 from nlcl_fast.methods.sift.drift import LabelShares
 from nlcl_fast.methods.sift.look_alikes import LookAlikes
+from nlcl_fast.ops.tensors import pick
 
 # The first three are in even shares, of 1 / classes.
 HIGHEST_FLOOR = 0.7
@@ -41,11 +42,11 @@ class LabelModel:
 
     def observe(self, labels: Tensor, probabilities: Tensor) -> None:
         self.given.observe(labels, self._classes)
-        self._look_alikes.observe(labels, probabilities, self._classes)
+        self._look_alikes.observe(labels, probabilities)
 
     def look_alikes(self, labels: Tensor) -> tuple[Tensor, Tensor]:
         """The class that each label is often given to by mistake, and its added weight in that label's row."""
-        return self._look_alikes.classes[labels], self._look_alikes.weights()[labels]
+        return self._look_alikes.classes[labels], self._look_alikes.weights[labels]
 
     def floored_noise(self, labels: Tensor, probabilities: Tensor) -> Tensor:
         """A label that is no more common than the background is wrong, unless the teacher agrees with such labels."""
@@ -62,7 +63,7 @@ class LabelModel:
         What a label says is how far the teacher's probability of it stands above its usual one.
         """
         self._predicted.lerp_(probabilities.mean(0), len(labels) / self.given.samples)
-        agreement = probabilities.gather(1, labels[:, None])[:, 0] - self._predicted[labels]
+        agreement = pick(probabilities, labels) - self._predicted[labels]
         sides = torch.stack([in_background, ~in_background]).float()
         self._evidence.lerp_(torch.stack([sides @ agreement, sides.sum(1)]), min(EVIDENCE_RATE * len(labels), 0.1))
         background, common = self._evidence[0] / (self._evidence[1] + 1e-6)
@@ -70,12 +71,12 @@ class LabelModel:
 
     def log_odds(self, noise: Tensor, labels: Tensor) -> Tensor:
         """Of each label against an average other class, before its sample is looked at."""
-        own = ops.noise_rows(noise, labels).gather(1, labels[:, None])[:, 0]
+        own = pick(ops.noise_rows(noise, labels), labels)
         return own.logit(1e-6) + (self._classes - 1).clamp(min=1).log()
 
     def prior(self, noise: Tensor, evenness: Tensor | float) -> Tensor:
         """The shares of the true classes among arrivals, moved toward even ones."""
-        weights = self._look_alikes.weights()
+        weights = self._look_alikes.weights
         given = self.given.shares / (1 + weights)
         true = ops.true_shares(noise, given).index_add_(0, self._look_alikes.classes, given * weights)
         return (true * self._even.sign()).lerp(self._even, evenness)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from nlcl_fast.ops.tensors import pick
+
 LEAST_LEAD, FULL_LEAD = 0.06, 0.12
 """In probability. Classes that are merely hard to tell apart seldom pass the first."""
 FULL_MARGIN = 0.1
@@ -20,12 +22,15 @@ class LookAlikes:
 
     def __init__(self, outputs: int, device: torch.device) -> None:
         self.classes = torch.zeros(outputs, dtype=torch.int64, device=device)
-        self._surplus, self._margin = torch.zeros(2, outputs, dtype=torch.float32, device=device)
+        self._surplus, self._margin, self.weights = torch.zeros(3, outputs, dtype=torch.float32, device=device)
+        """`weights` is what each label's row of the noise matrix gains at its look-alike, as of the last `observe`."""
 
-    def observe(self, labels: Tensor, probabilities: Tensor, known: Tensor) -> None:
+    def observe(self, labels: Tensor, probabilities: Tensor) -> None:
         others, tried = probabilities.scatter(1, labels[:, None], 0), self.classes[labels]
-        own, alike = probabilities.gather(1, labels[:, None])[:, 0], others.gather(1, tried[:, None])[:, 0]
-        leads, rate = alike - others.sum(1) / (known - 1).clamp(min=1), 1 / max(SAMPLES, len(labels))
+        own, alike = pick(probabilities, labels), pick(others, tried)
+        # Only labels that have come count: the teacher puts every wrong sample in the few classes that it has learned.
+        seen = (self._margin != 0).sum()
+        leads, rate = alike - others.sum(1) / (seen - 1).clamp(min=1), 1 / max(SAMPLES, len(labels))
         self._surplus.index_add_(0, labels, leads - LEAST_LEAD - self._surplus[labels], alpha=rate).clamp_(min=0)
         self._margin.index_add_(0, labels, own - alike - self._margin[labels], alpha=rate)
 
@@ -33,14 +38,14 @@ class LookAlikes:
         order = torch.arange(len(labels), device=labels.device)
         last = torch.zeros_like(self.classes).scatter_reduce_(0, labels, order, "amax")[labels]
         self.classes[labels] = tried.where(self._surplus[labels] > 0, others.argmax(1)[last])
+        self._weigh()
 
-    def weights(self) -> Tensor:
-        """What each label's row of the noise matrix gains at its look-alike, before it is normalised again."""
+    def _weigh(self) -> None:
         # Without a margin the label's class is not yet learned, and a look-alike would keep it so.
         shares = (self._surplus / (FULL_LEAD - LEAST_LEAD)).clamp(max=1) * (self._margin / FULL_MARGIN).clamp(0, 1)
         # A class that many labels could name in full would become the explanation of every wrong label.
         claimed = torch.zeros_like(shares).index_add_(0, self.classes, shares)
-        return MOST_WEIGHT * shares / claimed[self.classes].clamp(min=1)
+        torch.div(MOST_WEIGHT * shares, claimed[self.classes].clamp(min=1), out=self.weights)
 
     def state_dict(self) -> dict[str, Tensor]:
         return {"look_alikes": self.classes, "surplus": self._surplus, "margin": self._margin}
