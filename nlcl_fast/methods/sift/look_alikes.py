@@ -28,7 +28,7 @@ class LookAlikes:
     def observe(self, labels: Tensor, probabilities: Tensor) -> None:
         others, tried = probabilities.scatter(1, labels[:, None], 0), self.classes[labels]
         own, alike = pick(probabilities, labels), pick(others, tried)
-        # Only labels that have come count: the teacher puts every wrong sample in the few classes that it has learned.
+        # Only labels that have come, and so have a margin: the teacher puts every wrong sample in one of those.
         seen = (self._margin != 0).sum()
         leads, rate = alike - others.sum(1) / (seen - 1).clamp(min=1), 1 / max(SAMPLES, len(labels))
         self._surplus.index_add_(0, labels, leads - LEAST_LEAD - self._surplus[labels], alpha=rate).clamp_(min=0)
