@@ -17,6 +17,7 @@ from tests.ops.calls import typical_calls
 
 SHARED_MEMORY = 99 * 1024  # The least of any supported GPU: sm_86 and sm_89.
 DTYPES = {80: [torch.float16], 90: [torch.float32, torch.bfloat16]}  # Shared out, since each takes many seconds.
+EXTREME_EMBEDDINGS = (1, 2, torch.float16), (256, 128, torch.float32), (3, 1000, torch.float32)
 
 
 def run(op, *args, **options):
@@ -46,7 +47,7 @@ def launch_typical_sizes(dtype):
 
 def launch_extreme_products():
     """Triton makes a constant of any argument that equals 1. The other sizes reach the largest tiles."""
-    for rows, width, dtype in (1, 2, torch.float16), (256, 128, torch.float32), (3, 1000, torch.float32):
+    for rows, width, dtype in EXTREME_EMBEDDINGS:
         for name in "queue_loss", "supcon_loss":
             op, args = typical_calls(dtype, rows, width)[name]
             run(op, *args)
@@ -57,7 +58,7 @@ def launch_other_extremes():
         for name in "average_soft_labels", "masked_mse", "sift_loss", "soft_label_loss", "tta_loss":
             op, args = typical_calls(torch.bfloat16, rows, classes)[name]
             run(op, *args)
-    for rows, width, dtype in (1, 2, torch.float16), (256, 128, torch.float32), (3, 1000, torch.float32):
+    for rows, width, dtype in EXTREME_EMBEDDINGS:
         for name in "queue_push", "update_prototypes":
             op, args = typical_calls(dtype, rows, width)[name]
             run(op, *args)

@@ -55,8 +55,10 @@ def test_a_look_alike_adds_to_its_samples_row(target):
 
 @pytest.mark.parametrize(("rows", "classes"), SHAPES)
 def test_parity(kernel, dtype, rows, classes):
-    args, options = arguments(rows, classes, dtype), {"flatten": 0.2, "look_alikes": look_alikes(rows, classes)}
-    assert_all_close(*(losses_and_gradient(run, ops.sift_loss, *args, **options) for run in (kernel, reference)))
+    args = arguments(rows, classes, dtype)
+    for alike in None, look_alikes(rows, classes):
+        options = {"flatten": 0.2, "look_alikes": alike}
+        assert_all_close(*(losses_and_gradient(run, ops.sift_loss, *args, **options) for run in (kernel, reference)))
 
 
 def test_strided(kernel):

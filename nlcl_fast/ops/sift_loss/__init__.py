@@ -47,8 +47,9 @@ def sift_loss(
     check("prior", prior, (torch.float32, torch.float64), classes)
     check("noise", noise, (torch.float32, torch.float64), 4, classes)
     labels = checked_indices("labels", labels, samples, classes)
-    alike, weights = look_alikes or (None, None)
+    alike = weights = None
     if look_alikes:
-        alike = checked_indices("the look-alikes", look_alikes[0], samples, classes)
-        check("the look-alikes' weights", look_alikes[1], (torch.float32, torch.float64), samples)
+        alike, weights = look_alikes
+        alike = checked_indices("the look-alikes", alike, samples, classes)
+        check("the look-alikes' weights", weights, (torch.float32, torch.float64), samples)
     return _op.reduced(reduction, logits, labels, prior, noise, alike, weights, float(flatten), backend=backend)
