@@ -43,8 +43,11 @@ def everything(run, features, shortcut, state, upstream, **options):
 def test_parity(kernel, dtype, shape, relu, shortcuts, training):
     features, upstream, *shortcut = (channels_last(shape, dtype) for _ in range(2 + shortcuts))
     state, options = layer(shape[1]), {"relu": relu, "training": training, "momentum": 0.3, "eps": 0.01}
-    actual = everything(kernel, features, shortcut, state, upstream, **options)
     exact = [s.double() for s in shortcut], [tensor.double() for tensor in state]
+    # Rounding decides which side of ReLU's corner these fall on.
+    linear = everything(reference, features.double(), *exact, upstream, **options | {"relu": False})[0]
+    upstream[linear.abs() < 4 * torch.finfo(dtype).eps] = 0
+    actual = everything(kernel, features, shortcut, state, upstream, **options)
     expected = everything(reference, features.double(), *exact, upstream, **options)
     assert actual[0].dtype == dtype
     for got, wanted in zip(actual, expected, strict=True):

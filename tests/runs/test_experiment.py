@@ -23,7 +23,8 @@ def quick_experiment(method, **options):
 
 
 def test_ntd_learns_the_digits_and_cleans_its_memory(device):
-    result = Experiment(RunConfig(method="ntd", settings={"epochs": 7}, points=0, noise="sym:0.2", device=device)).run()
+    config = RunConfig(method="ntd", model="compact", settings={"epochs": 7}, points=0, noise="sym:0.2", device=device)
+    result = Experiment(config).run()
     assert result.accuracy > 80
     assert result.memory_purity > 90
     assert result.privileges == ["task boundaries"]

@@ -176,12 +176,14 @@ def test_a_bad_capacity(make, capacity):
 
 
 @pytest.mark.parametrize("batches", [0, 1, 5])
-def test_a_restored_sampler_continues_exactly(make, batches):
+def test_a_restored_sampler_continues_exactly(make, device, batches):
     original, restored, file = feed(make(10, seed=1), batches), feed(make(10, seed=2)), io.BytesIO()
     torch.save(original.state_dict(), file)
     file.seek(0)
     restored.load_state_dict(torch.load(file, map_location="cpu", weights_only=True))
-    torch.testing.assert_close(*[(feed(s, 3).sample(4), s.state_dict()) for s in (original, restored)], rtol=0, atol=0)
+    outcomes = [(feed(sampler, 3).sample(4), sampler.state_dict()) for sampler in (original, restored)]
+    # On a GPU, the order of some sums varies.
+    torch.testing.assert_close(*outcomes, rtol=0, atol=0 if device == "cpu" else 1e-5)
 
 
 def test_a_pickled_sampler_continues_exactly(make):
