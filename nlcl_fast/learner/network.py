@@ -70,7 +70,8 @@ class Network:
         if self.options.frozen:
             features, model = self.outputs, find_method(self.options.method).vector_model
         elif form.is_pictures:
-            return ["grey", f"grey, {self.name_for(form)}"] if form.shape[0] == 1 else []
+            kind = "grey" if form.shape[0] == 1 else "colour"
+            return [kind, f"{kind}, {self.name_for(form)}"]
         else:
             features, model = form.shape[0], self.name_for(form)
         return ["vectors", model, *[f"{model}, wide"] * (features >= _WIDE)]

@@ -23,6 +23,7 @@ each_step = pytest.mark.parametrize(
     [
         *[pytest.param(name, {}, id=name) for name in QUICK],
         pytest.param("sift", {"warp": 0.1, "adversary": 0.02, "head_start": 0}, id="sift with an adversary"),
+        pytest.param("sift", {"turned": 12, "head_start": 0}, id="sift with turns"),
     ],
 )
 

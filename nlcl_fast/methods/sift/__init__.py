@@ -9,11 +9,13 @@ from torch import Tensor, nn
 from nlcl_fast import ops
 from nlcl_fast.engine import Adam, MovingAverage, Muon, split_hidden, together
 from nlcl_fast.engine.optimisers import Optimiser
+from nlcl_fast.errors import InputError
 from nlcl_fast.methods.setup import Setup
 from nlcl_fast.methods.sift.discriminant import Discriminant
 from nlcl_fast.methods.sift.keeping import Keeper
 from nlcl_fast.methods.sift.labels import LabelModel
 from nlcl_fast.methods.sift.settings import DEFAULTS_FOR, SiftSettings
+from nlcl_fast.methods.sift.turns import Turns
 from nlcl_fast.methods.stepwise import Stepwise
 from nlcl_fast.methods.views import VectorViews
 from nlcl_fast.models.cosines import fix_first_convolution
@@ -46,6 +48,7 @@ class _Batch(NamedTuple):
     logits: Tensor
     given: Tensor
     stored: Tensor
+    turns_loss: Tensor | None
 
 
 class Sift(Stepwise[SiftSettings]):
@@ -53,7 +56,7 @@ class Sift(Stepwise[SiftSettings]):
     vector_model = "shallow"
     scores_arrivals = True
     defaults_for = DEFAULTS_FOR
-    saved = *Stepwise.saved, "teacher", "optimisers", "labels", "steps", "discriminant"
+    saved = *Stepwise.saved, "teacher", "optimisers", "labels", "steps", "discriminant", "turns"
 
     def __init__(self, setup: Setup, settings: SiftSettings) -> None:
         super().__init__(setup, settings)
@@ -65,6 +68,12 @@ class Sift(Stepwise[SiftSettings]):
         self._least_rates = torch.tensor(rates, dtype=torch.float32, device=self.device)
         self._rates = self._least_rates.clone()
         self.optimisers = self._fine_tuners() if setup.pretrained else self._optimisers()
+        self.turns = None
+        if settings.turned:
+            if not self.views.form.is_pictures:
+                raise InputError("sift's setting `turned` is for pictures, and this network is given vectors")
+            self.turns = Turns(self.model, settings.turned, self.engine)
+            self.optimisers.append(Adam(self.turns.head.parameters(), self._rates[1]))
         self.labels = LabelModel(self.classes, self.known, settings.trust, self.device)
         self._keeper = Keeper(self.memory, settings.batch, settings.purity_cap)
         self.steps = torch.zeros((), dtype=torch.int64, device=self.device)
@@ -139,7 +148,13 @@ class Sift(Stepwise[SiftSettings]):
         samples = torch.cat([*[x] * views, self.samples.index_select(0, slots)])
         index = torch.arange(len(samples), device=self.device)
         inputs = self.views.jittered_inputs(samples, index, strength, self.settings.warp)
-        return _Batch(inputs.requires_grad_(push > 0), self.logits(inputs), y.repeat(views), memory.labels[slots])
+        return self._batch(inputs.requires_grad_(push > 0), y.repeat(views), memory.labels[slots])
+
+    def _batch(self, inputs: Tensor, given: Tensor, stored: Tensor) -> _Batch:
+        if not self.turns:
+            return _Batch(inputs, self.logits(inputs), given, stored, None)
+        logits, turns_loss = self.turns.forward(inputs, self.steps)
+        return _Batch(inputs, self.masked(logits), given, stored, turns_loss)
 
     def _keep(self, x: Tensor, y: Tensor, positions: Tensor, verdict: _Verdict) -> None:
         self._keeper.review(verdict.reviewed, verdict.old, positions[0])
@@ -148,7 +163,7 @@ class Sift(Stepwise[SiftSettings]):
     def _train(self, batch: _Batch, verdict: _Verdict, push: float) -> None:
         loss = self._loss(batch, verdict)
         if push:
-            loss = self._loss(batch._replace(logits=self.logits(_uphill(batch.inputs, loss, push))), verdict)
+            loss = self._loss(self._batch(_uphill(batch.inputs, loss, push), batch.given, batch.stored), verdict)
         # A short stream must be learned in few steps, and a long one is learned better in small ones.
         boost = 1 + self.settings.head_start / (1 + (self.steps / HEAD_START_STEPS).square())
         torch.mul(self._least_rates, boost, out=self._rates)
@@ -165,7 +180,8 @@ class Sift(Stepwise[SiftSettings]):
         memory_loss = ops.sift_loss(
             old, batch.stored, verdict.prior, self.labels.plain_noise, flatten=flatten * len(old) / weight
         )
-        return stream_loss.add(memory_loss, alpha=weight)
+        loss = stream_loss.add(memory_loss, alpha=weight)
+        return loss if batch.turns_loss is None else loss + batch.turns_loss
 
     def _teacher_rate(self) -> Tensor:
         """It follows the student closely at the start, and for a while after the stream changes."""

@@ -12,6 +12,7 @@ class SiftSettings(Settings, frozen=True):
     replay: Batch = 64
     replay_weight: float = Field(1.0, gt=0)
     views: int = Field(1, ge=1, le=8)
+    turned: int = Field(0, ge=0)
     lr: float = Field(0.004, gt=0)
     adam_lr: float = Field(0.001, gt=0)
     head_start: float = Field(3.0, ge=0)
@@ -33,6 +34,7 @@ class SiftSettings(Settings, frozen=True):
 
 DEFAULTS_FOR: dict[str, dict[str, Any]] = {
     "pretrained": {"lr": 2e-4, "head_start": 0},
+    "colour, resnet18": {"turned": 32, "replay": 48},
     "grey": {"strength": 2, "views": 2},
     "grey, mlp": {
         "strength": 1.3,
