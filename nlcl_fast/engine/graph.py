@@ -3,13 +3,14 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable
+from threading import get_ident
 from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakSet
 
 import torch
 from torch import Tensor
 
-from nlcl_fast.engine.branches import branching_from
+from nlcl_fast.engine.branches import branching_from, trunk
 
 Result = TypeVar("Result")
 
@@ -28,7 +29,7 @@ class Recorder(Protocol):
 class CudaRecorder:
     def __init__(self, device: torch.device, *generators: torch.Generator) -> None:
         self._device, self._generators = device, generators
-        self._stream = torch.cuda.Stream(device)
+        self._stream = trunk(device, get_ident())
         self._pool = torch.cuda.graph_pool_handle()
         self._graphs: WeakSet[torch.cuda.CUDAGraph] = WeakSet()
 

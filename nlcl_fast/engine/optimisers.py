@@ -6,6 +6,7 @@ its gradient and its state, at each step.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -17,12 +18,29 @@ def in_memory_order(tensor: Tensor, like: Tensor) -> Tensor:
     return tensor.permute(0, 2, 3, 1) if tensor.dim() == 4 and not like.is_contiguous() else tensor
 
 
+def sgd_update(
+    weights: list[Tensor],
+    gradients: list[Tensor],
+    momenta: list[Tensor],
+    lr: Tensor,
+    weight_decay: float,
+    momentum: float = 0.0,
+    nesterov: bool = False,
+) -> None:
+    options: dict[str, Any] = {"weight_decay": weight_decay, "momentum": momentum, "nesterov": nesterov}
+    torch._fused_sgd_(weights, gradients, momenta, lr=lr, dampening=0, maximize=False, is_first_step=False, **options)
+
+
 class Optimiser(ABC):
     def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
 
     @abstractmethod
     def step(self) -> None: ...
+
+    def anticipating(self) -> AbstractContextManager[None]:
+        """Around a backward pass that can branch: work on the step may begin as soon as its gradients are known."""
+        return nullcontext()
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:
@@ -76,10 +94,7 @@ class SGD(FusedOptimiser):
         return {"momentum_buffer": torch.zeros_like(parameter)} if self._options["momentum"] else {}
 
     def _update(self, weights: list[Tensor], gradients: list[Tensor], *states: list[Tensor]) -> None:
-        momenta = states[0] if states else []
-        torch._fused_sgd_(
-            weights, gradients, momenta, lr=self.lr, dampening=0, maximize=False, is_first_step=False, **self._options
-        )
+        sgd_update(weights, gradients, states[0] if states else [], self.lr, **self._options)
 
 
 class Adam(FusedOptimiser):

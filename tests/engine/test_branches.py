@@ -1,10 +1,11 @@
+import gc
 from contextlib import nullcontext
 from copy import deepcopy
 
 import pytest
 import torch
 
-from nlcl_fast.engine import SGD, Engine, together
+from nlcl_fast.engine import SGD, Engine, Muon, split_hidden, together
 from nlcl_fast.engine.convolutions import WeightsAside
 from nlcl_fast.models import build_model
 from tests.tape import fake_streams
@@ -42,13 +43,18 @@ def test_results_come_in_the_order_of_the_calls(device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["resnet18", "resnet18-ntd", "preact-resnet18"])
-def test_a_graph_with_branches_trains_exactly_as_one_stream_does(name):
+@pytest.mark.parametrize("muon", [False, True])
+def test_a_graph_with_branches_trains_exactly_as_one_stream_does(name, muon):
     engine = Engine("cuda")
     first = engine.place(build_model(name, (3, 32, 32), 10, 0))
     batches = torch.randn(12, 16, 3, 32, 32, device="cuda")
 
     def trained(model, wrap):
         optimiser = SGD(model, 0.01, 0.9, 0)
+        if muon:
+            optimiser = Muon(split_hidden(model)[0], optimiser.lr, 0.1, engine.dtype)
+            for parameter in split_hidden(model)[1]:
+                parameter.requires_grad_(False)
         step = wrap(lambda x: engine.descend(engine.forward(model, x).float().sin().mean(), optimiser))
         with torch.backends.cudnn.flags(enabled=True, deterministic=True):
             for batch in batches:
@@ -57,3 +63,16 @@ def test_a_graph_with_branches_trains_exactly_as_one_stream_does(name):
 
     eager = trained(deepcopy(first), lambda step: step)
     torch.testing.assert_close(trained(first, engine.graphed), eager, rtol=0, atol=0)
+
+
+@pytest.mark.gpu
+def test_engines_leave_no_workspaces_behind():
+    def allocated_after_an_engine():
+        step = Engine("cuda").graphed(lambda x: together(lambda: x @ x, lambda: x @ x))
+        for _ in range(5):
+            step(torch.ones(64, 64, device="cuda"))
+        del step
+        gc.collect()
+        return torch.cuda.memory_allocated()
+
+    assert allocated_after_an_engine() == allocated_after_an_engine()
