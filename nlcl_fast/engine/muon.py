@@ -1,15 +1,12 @@
 """Muon (Jordan et al., 2024): momentum whose update to each weight matrix is made nearly orthogonal."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import cycle
 
 import torch
 from torch import Tensor, nn
 
-from nlcl_fast.engine.branches import side_lanes
+from nlcl_fast.engine.branches import together
 from nlcl_fast.engine.optimisers import Optimiser, in_memory_order, sgd_update
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
@@ -64,33 +61,14 @@ class Muon(Optimiser):
         self._groups = [
             (group, group[0].new_zeros(len(group), shape[0], shape[1:].numel())) for shape, group in by_shape.items()
         ]
-        self._anticipated: dict[int, Tensor] = {}
-
-    @contextmanager
-    def anticipating(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            lanes = cycle(stack.enter_context(side_lanes(len(self._groups))))
-            for group, (weights, _) in enumerate(self._groups):
-                hook = partial(self._anticipate, group, next(lanes))
-                for weight in weights:
-                    stack.enter_context(weight.register_post_accumulate_grad_hook(hook))
-            yield
-
-    def _anticipate(self, group: int, lane: torch.cuda.Stream, _: Tensor) -> None:
-        """The weights themselves must wait, as the backward pass may still read them."""
-        lane.wait_stream(torch.cuda.current_stream())
-        if all(weight.grad is not None for weight in self._groups[group][0]):
-            with torch.cuda.stream(lane):
-                self._anticipated[group] = self._updates(*self._groups[group])
 
     @torch.no_grad()
     def step(self) -> None:
-        ready, self._anticipated = self._anticipated, {}
-        stacks = [ready[at] if at in ready else self._updates(*group) for at, group in enumerate(self._groups)]
-        if matrices := [_as_matrix(weight) for weights, _ in self._groups for weight in weights]:
+        largest_first = sorted(self._groups, key=lambda group: -group[1].numel())
+        stacks = together(*[partial(self._updates, *group) for group in largest_first])
+        if matrices := [_as_matrix(weight) for weights, _ in largest_first for weight in weights]:
             sgd_update(matrices, [update for stack in stacks for update in stack], [], self._lr, self._weight_decay)
 
-    @torch.no_grad()
     def _updates(self, weights: list[nn.Parameter], averages: Tensor) -> Tensor:
         directions = blocks = torch.empty_like(averages, dtype=self._dtype)
         for weight, average, direction in zip(weights, averages, directions, strict=True):
