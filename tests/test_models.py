@@ -66,3 +66,8 @@ def test_a_fixed_first_layer_holds_the_cosine_transform_with_both_signs():
     torch.testing.assert_close(waves @ waves.T, torch.eye(27))
     torch.testing.assert_close(filters[1:54:2], -waves)
     torch.testing.assert_close(waves[0], torch.full((27,), 27**-0.5))
+
+
+def test_ntd_networks_start_from_hes_weights():
+    *_, last = (layer for layer in build_model("resnet32-ntd", (3, 8, 8), 4, 0).parameters() if layer.dim() == 4)
+    assert last.std().item() == pytest.approx((2 / (64 * 3 * 3)) ** 0.5, rel=0.02)

@@ -62,4 +62,14 @@ def resnet(
     if preact:
         layers.append(Norm(inputs))
     layers += [GlobalMean(), nn.Linear(inputs, classes, bias=not ntd)]
-    return nn.Sequential(*layers, *[nn.BatchNorm1d(classes, eps)] * ntd)
+    network = nn.Sequential(*layers, *[nn.BatchNorm1d(classes, eps)] * ntd)
+    if ntd:
+        _start_as_he_does(network)
+    return network
+
+
+def _start_as_he_does(network: nn.Module) -> None:
+    """PyTorch's own weights are much smaller, which under BatchNorm acts as a much higher rate for NTD's SGD."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight, mode="fan_out")
