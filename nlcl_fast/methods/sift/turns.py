@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from nlcl_fast.engine import Engine
 from nlcl_fast.models.heads import Embedded
+from nlcl_fast.ops.tensors import pick
 
 WEIGHT = 0.3
 _WAYS = 4
@@ -31,7 +32,7 @@ class Turns:
         logits, guesses = self._engine.forward(self._network, torch.cat([pictures, turned.permute(0, 3, 1, 2)]))
         surprises = -guesses.log_softmax(1, torch.float32)
         # Each way up counts alike.
-        loss = surprises[len(pictures) :].gather(1, ways[:, None] + 1).mean()
+        loss = pick(surprises[len(pictures) :], ways + 1).mean()
         loss = loss.lerp(surprises[: len(upright), 0].mean(), 1 / (1 + len(quarters)))
         return logits[: len(pictures)], WEIGHT * loss
 
