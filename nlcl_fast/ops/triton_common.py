@@ -58,17 +58,28 @@ def load_tile(
 
 
 @triton.jit
+def empty_softmax(rows: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Each row's running maximum, and its sum of exp(logit - maximum), before any logit."""
+    return tl.full(rows.shape, LOWEST, tl.float32), tl.zeros(rows.shape, tl.float32)
+
+
+@triton.jit
+def extend_softmax(top: tl.tensor, total: tl.tensor, logits: tl.tensor) -> tuple[tl.tensor, ...]:
+    """Those two after another tile, the tile less the new maximum, and by how much that moves the earlier ones."""
+    new_top = tl.maximum(top, tl.max(logits, 1))
+    shifted, moved = logits - new_top[:, None], tl.maximum(top - new_top, LOWEST)
+    return new_top, total * tl.exp(moved) + tl.sum(tl.exp(shifted), 1), shifted, moved
+
+
+@triton.jit
 def softmax_statistics(
     starts: tl.tensor, stride: tl.tensor, classes: tl.tensor, BLOCK: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Each row's maximum, and its sum of exp(logit - maximum), in one pass."""
-    top = tl.full(starts.shape, LOWEST, tl.float32)
-    total = tl.zeros(starts.shape, tl.float32)
+    """The maximum and the sum of whole rows."""
+    top, total = empty_softmax(starts)
     for first in range(0, classes, BLOCK):
-        logits = load_tile(starts, stride, first + tl.arange(0, BLOCK), classes, float("-inf"))
-        new_top = tl.maximum(top, tl.max(logits, 1))
-        total = total * tl.exp(top - new_top) + tl.sum(tl.exp(logits - new_top[:, None]), 1)
-        top = new_top
+        tile = load_tile(starts, stride, first + tl.arange(0, BLOCK), classes, float("-inf"))
+        top, total, _shifted, _moved = extend_softmax(top, total, tile)
     return top, total
 
 

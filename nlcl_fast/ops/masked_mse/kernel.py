@@ -2,7 +2,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nlcl_fast.ops.triton_common import launch_rows, load_at_labels, load_tile, own_rows, softmax_statistics
+from nlcl_fast.ops.triton_common import empty_softmax, extend_softmax, launch_rows, load_at_labels, load_tile, own_rows
 
 
 @triton.jit
@@ -21,13 +21,15 @@ def _masked_mse(
     row = own_rows(rows, ROWS)
     starts = logits + row * row_stride
     label = tl.load(labels + row)
-    top, total = softmax_statistics(starts, stride, classes, BLOCK)
-
+    top, total = empty_softmax(row)
     others = tl.zeros([ROWS], tl.float32)
     for first in range(0, classes, BLOCK):
         columns = first + tl.arange(0, BLOCK)
         mask = tl.load(seen + columns, mask=columns < classes, other=0).to(tl.float32)
-        masked = tl.exp(load_tile(starts, stride, columns, classes, float("-inf")) - top[:, None]) * mask[None, :]
+        tile = load_tile(starts, stride, columns, classes, float("-inf"))
+        top, total, shifted, moved = extend_softmax(top, total, tile)
+        masked = tl.exp(shifted) * mask[None, :]
+        others *= tl.exp(moved) * tl.exp(moved)
         others += tl.sum(tl.where(columns[None, :] == label[:, None], 0.0, masked * masked), 1)
 
     own = tl.exp(load_at_labels(starts, stride, label, classes) - top) * load_at_labels(seen, 1, label, classes)

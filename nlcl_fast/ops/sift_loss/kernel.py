@@ -5,7 +5,15 @@ import triton.language as tl
 from torch import Tensor
 
 from nlcl_fast.ops.sift_loss import reference
-from nlcl_fast.ops.triton_common import launch_rows, load_at_labels, load_tile, own_rows, softmax_statistics, spread
+from nlcl_fast.ops.triton_common import (
+    empty_softmax,
+    extend_softmax,
+    launch_rows,
+    load_at_labels,
+    load_tile,
+    own_rows,
+    spread,
+)
 
 EPSILON = tl.constexpr(reference.EPSILON)
 
@@ -40,17 +48,18 @@ def _sift_loss(
     starts = logits + row * row_stride
     label = tl.load(labels + row)
     diagonal, left, right, base = noise, noise + classes, noise + 2 * classes, noise + 3 * classes
-    top, total = softmax_statistics(starts, stride, classes, BLOCK)
-
+    top, total = empty_softmax(row)
     shared, expected = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
     shifted_sum, present = tl.zeros([ROWS], tl.float32), tl.zeros([], tl.float32)
     for first in range(0, classes, BLOCK):
         columns = first + tl.arange(0, BLOCK)
         frequency = _load_vector(prior, columns, classes)
-        shifted = load_tile(starts, stride, columns, classes, float("-inf")) - top[:, None]
+        tile = load_tile(starts, stride, columns, classes, float("-inf"))
+        top, total, shifted, moved = extend_softmax(top, total, tile)
         exps = tl.exp(shifted)
-        shared += tl.sum(exps * _load_vector(right, columns, classes)[None, :], 1)
-        expected += tl.sum(exps * frequency[None, :], 1)
+        shared = shared * tl.exp(moved) + tl.sum(exps * _load_vector(right, columns, classes)[None, :], 1)
+        expected = expected * tl.exp(moved) + tl.sum(exps * frequency[None, :], 1)
+        shifted_sum += present * tl.where(flatten != 0, moved, 0.0)
         shifted_sum += tl.sum(tl.where((frequency[None, :] > 0) & (flatten != 0), shifted, 0.0), 1)
         present += tl.sum((frequency > 0).to(tl.float32))
 
@@ -69,6 +78,7 @@ def _sift_loss(
         tl.store(out + row, loss + flatten * (tl.log(total) - shifted_sum / present))
     else:
         weight = tl.load(upstream + row * upstream_stride)[:, None] * upstream_factor
+        per_total, per_any, per_given = 1 / total[:, None], 1 / any_label[:, None], 1 / given[:, None]
         for first in range(0, classes, BLOCK):
             columns = first + tl.arange(0, BLOCK)
             column_right = _load_vector(right, columns, classes)[None, :]
@@ -77,10 +87,8 @@ def _sift_loss(
             noise_row += tl.where(columns[None, :] == label[:, None], own_diagonal[:, None], 0.0)
             if alike is not None:
                 noise_row += tl.where(columns[None, :] == own_alike[:, None], own_weight[:, None], 0.0)
-            truth = tl.exp(load_tile(starts, stride, columns, classes, float("-inf")) - top[:, None]) / total[:, None]
-            gradient = truth * (
-                (frequency[None, :] + EPSILON) / any_label[:, None] - noise_row / given[:, None] + flatten
-            )
+            truth = tl.exp(load_tile(starts, stride, columns, classes, float("-inf")) - top[:, None]) * per_total
+            gradient = truth * ((frequency[None, :] + EPSILON) * per_any - noise_row * per_given + flatten)
             gradient -= tl.where(frequency > 0, flatten / present, 0.0)[None, :]
             pointers = out + row[:, None] * classes + columns[None, :]
             tl.store(pointers, weight * gradient, mask=columns[None, :] < classes)

@@ -2,7 +2,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nlcl_fast.ops.triton_common import launch_rows, load_tile, own_rows, softmax_statistics, spread
+from nlcl_fast.ops.triton_common import empty_softmax, extend_softmax, launch_rows, load_tile, own_rows, spread
 
 
 @triton.jit
@@ -25,16 +25,15 @@ def _soft_label_loss(
     """Writes the losses or, given an upstream gradient, the logits' gradient."""
     row = own_rows(rows, ROWS)
     starts, target_starts = logits + row * row_stride, targets + row * target_row_stride
-    top, total = softmax_statistics(starts, stride, classes, BLOCK)
-
+    top, total = empty_softmax(row)
     mass, agreement = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
     for first in range(0, classes, BLOCK):
         columns = first + tl.arange(0, BLOCK)
         target = load_tile(target_starts, target_stride, columns, classes, 0.0)
+        tile = load_tile(starts, stride, columns, classes, float("-inf"))
+        top, total, shifted, moved = extend_softmax(top, total, tile)
+        agreement += mass * moved + tl.sum(target * tl.where(target == 0, 0.0, shifted), 1)
         mass += tl.sum(target, 1)
-        if upstream is None:
-            shifted = load_tile(starts, stride, columns, classes, 0.0) - top[:, None]
-            agreement += tl.sum(target * tl.where(target == 0, 0.0, shifted), 1)
 
     if upstream is None:
         tl.store(out + row, mass * tl.log(total) - agreement)
