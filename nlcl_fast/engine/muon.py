@@ -1,16 +1,18 @@
 """Muon (Jordan et al., 2024): momentum whose update to each weight matrix is made nearly orthogonal."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import cycle
 
 import torch
 from torch import Tensor, nn
 
-from nlcl_fast.engine.branches import together
+from nlcl_fast.engine.branches import side_lanes, together
 from nlcl_fast.engine.optimisers import Optimiser, in_memory_order, sgd_update
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
-_ROUNDS = 2
 _BLOCK = 64
 """A linear layer is orthogonalised this many outputs at a time. Whole, that would be most of an MLP's step."""
 
@@ -23,20 +25,32 @@ def _factor(gram: Tensor) -> Tensor:
     return factor
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
-    """Push the singular values of each of a batch of matrices toward 1.
+def _double_factor(gram: Tensor) -> Tensor:
+    """That of two iterations. Joining more would be unstable in bfloat16."""
+    first = _factor(gram)
+    return _factor(first @ gram @ first) @ first
 
-    Each round joins two Newton-Schulz iterations on the small Gram matrix, which halves the products with the wide
-    one. Joining more would be unstable in bfloat16.
+
+def _grams(stacks: list[Tensor]) -> Tensor:
+    return torch.cat([stack @ stack.mT for stack in stacks])
+
+
+def _times(factors: Tensor, stacks: list[Tensor]) -> list[Tensor]:
+    return [own @ stack for own, stack in zip(factors.split([len(stack) for stack in stacks]), stacks, strict=True)]
+
+
+def orthogonalise(*stacks: Tensor) -> list[Tensor]:
+    """Push each matrix's singular values toward 1, by four Newton-Schulz iterations.
+
+    The matrices of all stacks have the same shorter side, so that the work on their Gram matrices is one batch.
     """
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT).mT
-    x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)
-    for _ in range(_ROUNDS):
-        gram = x @ x.mT
-        first = _factor(gram)
-        x = _factor(first @ gram @ first) @ first @ x
-    return x
+    tall = [stack.shape[1] > stack.shape[2] for stack in stacks]
+    wide = [stack.mT if turn else stack for stack, turn in zip(stacks, tall, strict=True)]
+    grams = _grams(wide)
+    scales = (grams.diagonal(dim1=1, dim2=2).sum(1) + 1e-14).rsqrt()[:, None, None]
+    wide = _times(_double_factor(grams * scales.square()) * scales, wide)
+    wide = _times(_double_factor(_grams(wide)), wide)
+    return [stack.mT if turn else stack for stack, turn in zip(wide, tall, strict=True)]
 
 
 def _as_matrix(weight: Tensor) -> Tensor:
@@ -44,8 +58,31 @@ def _as_matrix(weight: Tensor) -> Tensor:
     return in_memory_order(weight, weight).view(weight.shape[0], -1)
 
 
+class _Stack:
+    """Weights of one shape, and the averages of their gradients."""
+
+    def __init__(self, weights: list[nn.Parameter]) -> None:
+        rows, columns = len(weights[0]), weights[0][0].numel()
+        in_blocks = weights[0].dim() == 2 and rows % _BLOCK == 0 and columns >= _BLOCK
+        self.weights, self.block = weights, (_BLOCK if in_blocks else rows, columns)
+        self.averages = weights[0].new_zeros(len(weights), rows, columns)
+
+    def advance(self, momentum: float, dtype: torch.dtype) -> Tensor:
+        """Take in the gradients. Returns Nesterov's directions, up to a factor that orthogonalising removes."""
+        directions = torch.empty_like(self.averages, dtype=dtype)
+        for weight, average, direction in zip(self.weights, self.averages, directions, strict=True):
+            # A layer that this step did not reach has no gradient.
+            gradient = _as_matrix(torch.zeros_like(weight) if weight.grad is None else weight.grad)
+            average.lerp_(gradient, 1 - momentum)
+            torch.add(average, gradient, alpha=1 / momentum - 1, out=direction)
+        return directions.view(-1, *self.block)
+
+    def updates(self, blocks: Tensor) -> Tensor:
+        return blocks.contiguous().view_as(self.averages).to(self.averages.dtype)
+
+
 class Muon(Optimiser):
-    """Weights of one shape are updated together. Unlike `torch.optim.Muon`, it takes convolutions.
+    """Weights whose shorter sides match are one family, and are updated together. It takes convolutions too.
 
     `lr` is read at each step, so that one graph serves a whole schedule.
     """
@@ -58,31 +95,49 @@ class Muon(Optimiser):
         by_shape = defaultdict(list)
         for weight in weights:
             by_shape[weight.shape].append(weight)
-        self._groups = [
-            (group, group[0].new_zeros(len(group), shape[0], shape[1:].numel())) for shape, group in by_shape.items()
-        ]
+        self._stacks = [_Stack(group) for group in by_shape.values()]
+        self._families: dict[int, list[_Stack]] = {}
+        for stack in self._stacks:
+            self._families.setdefault(min(stack.block), []).append(stack)
+        self._anticipated: dict[int, list[Tensor]] = {}
+
+    @contextmanager
+    def anticipating(self) -> Iterator[None]:
+        later = list(self._families)[1:]  # The first family's gradients come last.
+        with side_lanes(len(later)) as lanes, ExitStack() as hooks:
+            for family, lane in zip(later, cycle(lanes)):
+                for weight in self._members(family):
+                    hook = partial(self._anticipate, family, lane)
+                    hooks.enter_context(weight.register_post_accumulate_grad_hook(hook))
+            yield
+
+    def _anticipate(self, family: int, lane: torch.cuda.Stream, _: Tensor) -> None:
+        """The weights themselves must wait, as the backward pass may still read them."""
+        lane.wait_stream(torch.cuda.current_stream())
+        if all(weight.grad is not None for weight in self._members(family)):
+            with torch.cuda.stream(lane):
+                self._anticipated[family] = self._updates(family)
 
     @torch.no_grad()
     def step(self) -> None:
-        largest_first = sorted(self._groups, key=lambda group: -group[1].numel())
-        stacks = together(*[partial(self._updates, *group) for group in largest_first])
-        if matrices := [_as_matrix(weight) for weights, _ in largest_first for weight in weights]:
-            sgd_update(matrices, [update for stack in stacks for update in stack], [], self._lr, self._weight_decay)
+        together(*[partial(self._apply, family) for family in reversed(self._families)])
+        self._anticipated.clear()  # Only now that the branches have joined can the memory be used again.
 
-    def _updates(self, weights: list[nn.Parameter], averages: Tensor) -> Tensor:
-        directions = blocks = torch.empty_like(averages, dtype=self._dtype)
-        for weight, average, direction in zip(weights, averages, directions, strict=True):
-            # A layer that this step did not reach has no gradient.
-            gradient = _as_matrix(torch.zeros_like(weight) if weight.grad is None else weight.grad)
-            average.lerp_(gradient, 1 - self._momentum)
-            # Nesterov's direction, up to a factor that orthogonalising removes.
-            torch.add(average, gradient, alpha=1 / self._momentum - 1, out=direction)
-        if weights[0].dim() == 2 and blocks.shape[1] % _BLOCK == 0 and blocks.shape[2] >= _BLOCK:
-            blocks = blocks.view(-1, _BLOCK, blocks.shape[2])
-        return orthogonalise(blocks).contiguous().view_as(averages).to(averages.dtype)
+    def _apply(self, family: int) -> None:
+        updates = self._anticipated.get(family) or self._updates(family)
+        sgd_update([*map(_as_matrix, self._members(family))], updates, [], self._lr, self._weight_decay)
+
+    def _members(self, family: int) -> list[nn.Parameter]:
+        return [weight for stack in self._families[family] for weight in stack.weights]
+
+    @torch.no_grad()
+    def _updates(self, family: int) -> list[Tensor]:
+        stacks = self._families[family]
+        results = orthogonalise(*[stack.advance(self._momentum, self._dtype) for stack in stacks])
+        return [update for stack, blocks in zip(stacks, results, strict=True) for update in stack.updates(blocks)]
 
     def state_dict(self) -> dict[int, Tensor]:
-        return {group: average for group, (_, average) in enumerate(self._groups)}
+        return {position: stack.averages for position, stack in enumerate(self._stacks)}
 
 
 def split_hidden(model: nn.Module) -> tuple[list[nn.Parameter], list[nn.Parameter]]:

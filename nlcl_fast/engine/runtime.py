@@ -2,14 +2,14 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, Literal
 from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
 
-from nlcl_fast.engine.branches import branch, can_branch
+from nlcl_fast.engine.branches import branch, can_branch, together
 from nlcl_fast.engine.convolutions import WeightsAside
 from nlcl_fast.engine.graph import CudaRecorder, Graphed, Recorder, Result
 from nlcl_fast.engine.modes import evaluating
@@ -136,10 +136,14 @@ class Engine:
         return samples.split(min(max(values // samples.shape[1:].numel(), 16), 1024))
 
     @staticmethod
-    def descend(loss: Tensor, *optimisers: Optimiser, adjust: Callable[[], object] = lambda: None) -> None:
+    def descend(loss: Tensor, *optimisers: Optimiser, adjust: Callable[[], object] | None = None) -> None:
         """Take one step down `loss`, after `adjust` has had the gradients. None outlives it, so graphs share memory."""
-        loss.backward()
-        adjust()
+        with ExitStack() as anticipations:
+            for optimiser in optimisers if can_branch() and not adjust else ():
+                anticipations.enter_context(optimiser.anticipating())
+            loss.backward()
+        if adjust:
+            adjust()
+        together(*[optimiser.step for optimiser in reversed(optimisers)])
         for optimiser in optimisers:
-            optimiser.step()
             optimiser.zero_grad()

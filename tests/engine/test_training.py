@@ -21,21 +21,21 @@ def by_singular_values(matrix):
     return u * s @ v
 
 
-@pytest.mark.parametrize("shape", [(8, 20), (20, 8)])
-def test_orthogonalisation(shape):
-    matrix = torch.randn(shape)
-    torch.testing.assert_close(orthogonalise(matrix[None])[0], by_singular_values(matrix), atol=1e-4, rtol=0)
+def test_wide_and_tall_matrices_of_any_scale_are_orthogonalised_together():
+    stacks = torch.randn(2, 8, 20), 1e-4 * torch.randn(1, 30, 8), 1e4 * torch.randn(3, 8, 8)
+    expected = [torch.stack([by_singular_values(matrix) for matrix in stack]) for stack in stacks]
+    torch.testing.assert_close(orthogonalise(*stacks), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("rank", [1, 3, 64])
 def test_orthogonalisation_is_stable_in_bfloat16(rank):
     matrices = torch.randn(20, 64, rank) @ torch.randn(20, rank, 300)
-    largest = torch.linalg.matrix_norm(orthogonalise(matrices.bfloat16()).float(), 2)
+    largest = torch.linalg.matrix_norm(orthogonalise(matrices.bfloat16())[0].float(), 2)
     assert 0.6 < largest.min() <= largest.max() < 1.3
 
 
 def test_a_zero_gradient_stays_zero():
-    assert not orthogonalise(torch.zeros(1, 3, 4).bfloat16()).any()
+    assert not orthogonalise(torch.zeros(1, 3, 4).bfloat16())[0].any()
 
 
 def test_muon_follows_its_formula_in_any_memory_format():

@@ -125,9 +125,13 @@ class Sift(Stepwise[SiftSettings]):
         return (replayed, settings.strength / 2, 0) if early else (replayed, settings.strength, settings.adversary)
 
     def step(self, x: Tensor, y: Tensor, positions: Tensor, replayed: int, strength: float, push: float) -> Tensor:
-        verdict, batch = together(lambda: self._judge(x, y), lambda: self._forward(x, y, replayed, strength, push))
-        together(lambda: self._keep(x, y, positions, verdict), lambda: self._train(batch, verdict, push))
-        self.teacher.update(self._teacher_rate())
+        _, verdict, batch = together(
+            self._set_rates, lambda: self._judge(x, y), lambda: self._forward(x, y, replayed, strength, push)
+        )
+        teacher_rate, *_ = together(
+            self._teacher_rate, lambda: self._keep(x, y, positions, verdict), lambda: self._train(batch, verdict, push)
+        )
+        self.teacher.update(teacher_rate)
         self.steps += 1
         return verdict.fresh.log()
 
@@ -164,9 +168,6 @@ class Sift(Stepwise[SiftSettings]):
         loss = self._loss(batch, verdict)
         if push:
             loss = self._loss(self._batch(_uphill(batch.inputs, loss, push), batch.given, batch.stored), verdict)
-        # A short stream must be learned in few steps, and a long one is learned better in small ones.
-        boost = 1 + self.settings.head_start / (1 + (self.steps / HEAD_START_STEPS).square())
-        torch.mul(self._least_rates, boost, out=self._rates)
         self.engine.descend(loss, *self.optimisers)
 
     def _loss(self, batch: _Batch, verdict: _Verdict) -> Tensor:
@@ -182,6 +183,11 @@ class Sift(Stepwise[SiftSettings]):
         )
         loss = stream_loss.add(memory_loss, alpha=weight)
         return loss if batch.turns_loss is None else loss + batch.turns_loss
+
+    def _set_rates(self) -> None:
+        """A short stream must be learned in few steps, and a long one is learned better in small ones."""
+        boost = 1 + self.settings.head_start / (1 + (self.steps / HEAD_START_STEPS).square())
+        torch.mul(self._least_rates, boost, out=self._rates)
 
     def _teacher_rate(self) -> Tensor:
         """It follows the student closely at the start, and for a while after the stream changes."""
