@@ -57,6 +57,8 @@ class CudaRecorder:
             capturing = torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local")
             with capturing, branching_from(self._stream):
                 result = call()
+            # Beginning a capture resets the generators' offsets on its stream, and a replay sets them on this one.
+            torch.cuda.current_stream().wait_stream(self._stream)
         graph.replay()
         return result, graph.replay
 
