@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nlcl_fast.ops import tensors
 
-_TILE_ELEMENTS = 4096
+_TILE_ELEMENTS, _ELEMENTS_A_WARP = 4096, 512
 PROGRAMS_TO_FILL_A_GPU = 256
 PADDING = tl.constexpr(tensors.PADDING)
 LOWEST = tl.constexpr(-3.4028234e38)
@@ -29,9 +29,11 @@ def next_power_of_2(value: int) -> int:
 
 def launch_rows(kernel: Any, rows: int, classes: int, *args: Any) -> None:
     """Launch a row-wise kernel, which takes `rows, classes, ROWS, BLOCK` last. Short rows share a program."""
-    block = min(next_power_of_2(classes), _TILE_ELEMENTS)
-    together = next_power_of_2(min(_TILE_ELEMENTS // block, max(rows // PROGRAMS_TO_FILL_A_GPU, 128 // block)))
-    warps = min(max(together * block // 512, 1), 8)
+    # Warps that share a row wait for each other at every sum, so only long rows get several.
+    block, together = min(next_power_of_2(classes), (1 if classes <= 1024 else 4) * _ELEMENTS_A_WARP), 1
+    if block < _ELEMENTS_A_WARP:
+        together = next_power_of_2(min(_TILE_ELEMENTS // block, max(rows // PROGRAMS_TO_FILL_A_GPU, 128 // block)))
+    warps = min(max(together * block // _ELEMENTS_A_WARP, 1), 8)
     launch(kernel, (-(-rows // together),), *args, rows, classes, ROWS=together, BLOCK=block, num_warps=warps)
 
 

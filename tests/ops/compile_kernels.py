@@ -62,7 +62,7 @@ def launch_other_extremes():
         for name in "queue_push", "update_prototypes":
             op, args = typical_calls(dtype, rows, width)[name]
             run(op, *args)
-    for count in 1, 516, 16_384:
+    for count in 1, 516, 8192:
         run(ops.balanced_evict, torch.zeros(count).long(), torch.zeros(count), 1, ties="score")
     run(ops.mean_split, torch.zeros(1), 1, 1, threshold=0.5)
     for shape in (1, 1, 1, 1), (1, 3, 32, 32):

@@ -69,7 +69,7 @@ def test_parity(kernel, dtype, op, count, capacity, classes):
     assert torch.equal(kernel(op, *args), reference(op, *args))
 
 
-@pytest.mark.parametrize("count", [7516, 16_384, 100_000])
+@pytest.mark.parametrize("count", [7516, 8192, 100_000])
 @pytest.mark.parametrize("ties", TIES)
 def test_large_memories(device, ties, count):
     labels, scores = torch.randint(100, (count,)), torch.rand(count).half()

@@ -22,7 +22,7 @@ _op = Op(
     "Tensor labels, Tensor scores, int capacity, bool ties_by_score",
     _allocate,
     returns="(Tensor, Tensor)",
-    triton_rows=16_384,
+    triton_rows=8192,
 )
 
 

@@ -32,8 +32,10 @@ def _soft_label_loss(
         target = load_tile(target_starts, target_stride, columns, classes, 0.0)
         tile = load_tile(starts, stride, columns, classes, float("-inf"))
         top, total, shifted, moved = extend_softmax(top, total, tile)
-        agreement += mass * moved + tl.sum(target * tl.where(target == 0, 0.0, shifted), 1)
-        mass += tl.sum(target, 1)
+        # Used twice, or else Triton puts this sum off until after the loop, and `mass` is wrong within it.
+        added = tl.sum(target, 1)
+        mass += added
+        agreement += (mass - added) * moved + tl.sum(target * tl.where(target == 0, 0.0, shifted), 1)
 
     if upstream is None:
         tl.store(out + row, mass * tl.log(total) - agreement)
