@@ -197,7 +197,7 @@ class Sift(Stepwise[SiftSettings]):
     def _prior_mix(self) -> Tensor:
         """A memory that has often been replayed is known by heart, so its classes need more help against new ones."""
         replays = self.steps * (self.settings.replay / self.memory.capacity)
-        return (MIX_SCALE * replays.rsqrt()).clamp(LEAST_MIX, MOST_MIX)
+        return (MIX_SCALE * replays.rsqrt()).clamp(LEAST_MIX, MOST_MIX) * self.settings.mix_scale
 
     def _teacher_probabilities(self, samples: Tensor) -> Tensor:
         """Without the mirror image, which keeps the memory no purer."""

@@ -24,6 +24,7 @@ class SiftSettings(Settings, frozen=True):
     trust: float | None = Field(None, gt=0, lt=1)
     purity_cap: float = Field(0.95, gt=0, le=1)
     prior_mix: float | None = Field(None, gt=0, le=1)
+    mix_scale: float = Field(1.0, gt=0, le=1)
     flatten: float = Field(0.2, ge=0)
     noise_floor: bool = True
 
@@ -34,7 +35,18 @@ class SiftSettings(Settings, frozen=True):
 
 DEFAULTS_FOR: dict[str, dict[str, Any]] = {
     "pretrained": {"lr": 2e-4, "head_start": 0},
-    "colour, resnet18": {"turned": 32, "replay": 48},
+    "colour, resnet18": {
+        "batch": 32,
+        "replay": 96,
+        "turned": 64,
+        "purity_cap": 0.97,
+        "lr": 0.0055,
+        "adam_lr": 0.0004,
+        "weight_decay": 0.25,
+        "strength": 1.5,
+        "replay_weight": 0.7,
+        "mix_scale": 0.5,
+    },
     "grey": {"strength": 2, "views": 2},
     "grey, mlp": {
         "strength": 1.3,

@@ -7,7 +7,7 @@ from nlcl_fast.engine import Engine
 from nlcl_fast.models.heads import Embedded
 from nlcl_fast.ops.tensors import pick
 
-WEIGHT = 0.3
+WEIGHT = 0.5
 _WAYS = 4
 
 
