@@ -95,7 +95,10 @@ def update(cases, notes):
     text = json.dumps({"machine": machine, "versions": versions(), "cases": cases, "notes": notes})
     rounded = json.loads(text, parse_float=lambda number: float(f"{float(number):.3g}"))
     path.write_text(json.dumps(rounded, ensure_ascii=False) + "\n")
+    write_page()
 
+
+def write_page():
     page = _INTRODUCTION
     for path in sorted(RECORDS.glob("*.json")):
         stored, picture = json.loads(path.read_text()), f"pictures/benchmarks-{path.stem}.png"
