@@ -48,23 +48,15 @@ def branch(lane: int = 0) -> torch.cuda.Stream:
     return stream
 
 
-@contextmanager
-def side_lanes(wanted: int) -> Iterator[list[torch.cuda.Stream]]:
-    """Up to so many branches, which the current stream waits for at the end."""
-    lanes = [branch(lane) for lane in range(1, min(wanted + 1, _LANES))]
-    yield lanes
-    for lane in lanes:
-        torch.cuda.current_stream().wait_stream(lane)
-
-
 def together(*calls: Callable[[], Any]) -> list[Any]:
     """Each call's result. None of them may change a tensor that another uses. The last stays on the current stream."""
     if not can_branch():
         return [call() for call in calls]
+    lanes = [parent := torch.cuda.current_stream(), *map(branch, range(1, min(len(calls), _LANES)))]
     results = []
-    with side_lanes(len(calls) - 1) as others:
-        lanes = [torch.cuda.current_stream(), *others]
-        for position, call in enumerate(calls, 1):
-            with torch.cuda.stream(lanes[(len(calls) - position) % _LANES]):
-                results.append(call())
+    for position, call in enumerate(calls, 1):
+        with torch.cuda.stream(lanes[(len(calls) - position) % _LANES]):
+            results.append(call())
+    for lane in lanes[1:]:
+        parent.wait_stream(lane)
     return results

@@ -1,15 +1,12 @@
 """Muon (Jordan et al., 2024): momentum whose update to each weight matrix is made nearly orthogonal."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import cycle
 
 import torch
 from torch import Tensor, nn
 
-from nlcl_fast.engine.branches import side_lanes, together
+from nlcl_fast.engine.branches import together
 from nlcl_fast.engine.optimisers import Optimiser, in_memory_order, sgd_update
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
@@ -96,45 +93,20 @@ class Muon(Optimiser):
         for weight in weights:
             by_shape[weight.shape].append(weight)
         self._stacks = [_Stack(group) for group in by_shape.values()]
-        self._families: dict[int, list[_Stack]] = {}
+        by_side = defaultdict(list)
         for stack in self._stacks:
-            self._families.setdefault(min(stack.block), []).append(stack)
-        self._anticipated: dict[int, list[Tensor]] = {}
-
-    @contextmanager
-    def anticipating(self) -> Iterator[None]:
-        later = list(self._families)[1:]  # The first family's gradients come last.
-        with side_lanes(len(later)) as lanes, ExitStack() as hooks:
-            for family, lane in zip(later, cycle(lanes)):
-                for weight in self._members(family):
-                    hook = partial(self._anticipate, family, lane)
-                    hooks.enter_context(weight.register_post_accumulate_grad_hook(hook))
-            yield
-
-    def _anticipate(self, family: int, lane: torch.cuda.Stream, _: Tensor) -> None:
-        """The weights themselves must wait, as the backward pass may still read them."""
-        lane.wait_stream(torch.cuda.current_stream())
-        if all(weight.grad is not None for weight in self._members(family)):
-            with torch.cuda.stream(lane):
-                self._anticipated[family] = self._updates(family)
+            by_side[min(stack.block)].append(stack)
+        self._families = list(by_side.values())
 
     @torch.no_grad()
     def step(self) -> None:
-        together(*[partial(self._apply, family) for family in reversed(self._families)])
-        self._anticipated.clear()  # Only now that the branches have joined can the memory be used again.
+        together(*[partial(self._update, family) for family in reversed(self._families)])
 
-    def _apply(self, family: int) -> None:
-        updates = self._anticipated.get(family) or self._updates(family)
-        sgd_update([*map(_as_matrix, self._members(family))], updates, [], self._lr, self._weight_decay)
-
-    def _members(self, family: int) -> list[nn.Parameter]:
-        return [weight for stack in self._families[family] for weight in stack.weights]
-
-    @torch.no_grad()
-    def _updates(self, family: int) -> list[Tensor]:
-        stacks = self._families[family]
-        results = orthogonalise(*[stack.advance(self._momentum, self._dtype) for stack in stacks])
-        return [update for stack, blocks in zip(stacks, results, strict=True) for update in stack.updates(blocks)]
+    def _update(self, family: list[_Stack]) -> None:
+        results = orthogonalise(*[stack.advance(self._momentum, self._dtype) for stack in family])
+        updates = [update for stack, blocks in zip(family, results, strict=True) for update in stack.updates(blocks)]
+        matrices = [_as_matrix(weight) for stack in family for weight in stack.weights]
+        sgd_update(matrices, updates, [], self._lr, self._weight_decay)
 
     def state_dict(self) -> dict[int, Tensor]:
         return {position: stack.averages for position, stack in enumerate(self._stacks)}

@@ -6,7 +6,6 @@ its gradient and its state, at each step.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -37,10 +36,6 @@ class Optimiser(ABC):
 
     @abstractmethod
     def step(self) -> None: ...
-
-    def anticipating(self) -> AbstractContextManager[None]:
-        """Around a backward pass that can branch: work on the step may begin as soon as its gradients are known."""
-        return nullcontext()
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:

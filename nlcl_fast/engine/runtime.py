@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any, Literal
 from weakref import WeakSet
 
@@ -136,14 +136,10 @@ class Engine:
         return samples.split(min(max(values // samples.shape[1:].numel(), 16), 1024))
 
     @staticmethod
-    def descend(loss: Tensor, *optimisers: Optimiser, adjust: Callable[[], object] | None = None) -> None:
+    def descend(loss: Tensor, *optimisers: Optimiser, adjust: Callable[[], object] = lambda: None) -> None:
         """Take one step down `loss`, after `adjust` has had the gradients. None outlives it, so graphs share memory."""
-        with ExitStack() as anticipations:
-            for optimiser in optimisers if can_branch() and not adjust else ():
-                anticipations.enter_context(optimiser.anticipating())
-            loss.backward()
-        if adjust:
-            adjust()
+        loss.backward()
+        adjust()
         together(*[optimiser.step for optimiser in reversed(optimisers)])
         for optimiser in optimisers:
             optimiser.zero_grad()

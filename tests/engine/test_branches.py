@@ -34,22 +34,6 @@ def test_weights_aside_change_no_first_or_second_derivative(device, side):
     torch.testing.assert_close(derivatives(WeightsAside(side)), derivatives(nullcontext()))
 
 
-def test_muon_takes_the_same_steps_when_it_anticipates_them(device, side):
-    inputs = torch.randn(4, 3, 8, 8, device=device).double()
-
-    def trained(anticipating):
-        model = build_model("compact", (3, 8, 8), 4, 0).to(device).double()
-        muon = Muon(split_hidden(model)[0], torch.tensor(0.1, device=device), 0.1, torch.float64)
-        for _ in range(2):
-            with muon.anticipating() if anticipating else nullcontext():
-                model(inputs).sin().sum().backward()
-            muon.step()
-            muon.zero_grad()
-        return model.state_dict()
-
-    torch.testing.assert_close(trained(True), trained(False))
-
-
 def test_results_come_in_the_order_of_the_calls(device):
     x = torch.zeros((), device=device)
     step = Engine(device).graphed(lambda x: torch.stack(together(*[lambda n=n: x + n for n in range(6)])))
