@@ -13,7 +13,7 @@ from tests.targets import reference
 
 LOSSES = ["supcon", "prototype", "queue"]
 # Rows, candidates and width: empty, tiny, odd, several tiles, several parts, and several chunks of the width.
-SHAPES = [(0, 5, 8), (1, 1, 1), (37, 19, 7), (131, 70, 32), (9, 300, 16), (20, 33, 300)]
+SHAPES = [(0, 5, 8), (1, 1, 1), (37, 19, 7), (131, 70, 32), (9, 700, 16), (20, 33, 300)]
 
 
 def case(loss, rows, count, width, dtype=torch.float32):
