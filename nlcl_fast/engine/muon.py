@@ -23,7 +23,7 @@ def _factor(gram: Tensor) -> Tensor:
 
 
 def _double_factor(gram: Tensor) -> Tensor:
-    """That of two iterations. Joining more would be unstable in bfloat16."""
+    """That of two iterations, which halves the products with the wide matrix. More would be unstable in bfloat16."""
     first = _factor(gram)
     return _factor(first @ gram @ first) @ first
 

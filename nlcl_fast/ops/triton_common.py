@@ -77,7 +77,7 @@ def extend_softmax(top: tl.tensor, total: tl.tensor, logits: tl.tensor) -> tuple
 def softmax_statistics(
     starts: tl.tensor, stride: tl.tensor, classes: tl.tensor, BLOCK: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The maximum and the sum of whole rows."""
+    """Each whole row's maximum, and its sum of exp(logit - maximum), in one pass."""
     top, total = empty_softmax(starts)
     for first in range(0, classes, BLOCK):
         tile = load_tile(starts, stride, first + tl.arange(0, BLOCK), classes, float("-inf"))
