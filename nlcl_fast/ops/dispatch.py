@@ -13,6 +13,7 @@ from nlcl_fast.ops.tensors import Reduction, reduce, tracing
 
 _LIBRARY = torch.library.Library("nlcl_fast", "DEF")
 _ANY_ROWS, NO_TRITON = 2**31 - 1, -1
+RowLimit = int | Callable[..., int]
 
 
 class Kernel:
@@ -54,7 +55,7 @@ class Kernel:
         return result
 
 
-def choose_backend(args: tuple[Any, ...], backend: str, triton_rows: int = _ANY_ROWS) -> tuple[str, bool]:
+def choose_backend(args: tuple[Any, ...], backend: str, triton_rows: RowLimit = _ANY_ROWS) -> tuple[str, bool]:
     """The backend that will run these arguments, and whether a gradient will be asked of it."""
     first = args[0]
     on_cpu, obstacle, differentiable = first.is_cpu, None, False
@@ -65,10 +66,10 @@ def choose_backend(args: tuple[Any, ...], backend: str, triton_rows: int = _ANY_
             if arg.dtype is torch.float64:
                 obstacle = "float64"
             differentiable |= arg.requires_grad
-    if (not on_cpu or backend == "triton") and first.shape[0] > triton_rows:
-        obstacle = (
-            "this op, which it leaves to PyTorch" if triton_rows == NO_TRITON else f"more than {triton_rows} rows"
-        )
+    if not on_cpu or backend == "triton":
+        limit = triton_rows if isinstance(triton_rows, int) else triton_rows(*args)
+        if first.shape[0] > limit:
+            obstacle = "this op, which it leaves to PyTorch" if limit == NO_TRITON else f"more than {limit} rows"
     if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():  # type: ignore[attr-defined]
         obstacle = "tensors under torch.jit.trace or torch.func"
     device_type = "cpu" if on_cpu else first.device.type
@@ -106,7 +107,8 @@ class Op:
         returns: The outputs, as a schema writes them.
         fused_backward: There are `<name>_backward` kernels too, which take the upstream gradient as a last argument
             and give the first argument's gradient. Every other gradient comes from the reference.
-        triton_rows: The longest first argument that the Triton kernel takes, or NO_TRITON.
+        triton_rows: The longest first argument that the Triton kernel takes, or NO_TRITON. It may be a function of
+            the arguments.
     """
 
     def __init__(
@@ -118,7 +120,7 @@ class Op:
         *,
         returns: str = "Tensor",
         fused_backward: bool = False,
-        triton_rows: int = _ANY_ROWS,
+        triton_rows: RowLimit = _ANY_ROWS,
     ) -> None:
         self.reference, self._triton_rows = reference, triton_rows
         name = reference.__name__

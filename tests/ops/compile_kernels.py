@@ -38,6 +38,8 @@ def launch_typical_sizes(dtype):
     run(ops.augment, pictures, plans, index=torch.arange(16), mix=ops.draw_cutmix(16, 8, 8, "cpu"), dtype=dtype)
     run(ops.views, pictures[:, :1].to(dtype), plans, channels_last=False)
 
+    run(ops.balanced_evict, torch.zeros(9000).long(), torch.zeros(9000, dtype=dtype), 8999)
+
     for side, real in (2, None), (32, torch.ones(2, dtype=torch.bool)):
         features = torch.zeros(2, 64, side, side, dtype=dtype, requires_grad=True)
         layer = partial(ops.batch_norm, features, *torch.ones(4, 64), backend="triton")
@@ -64,6 +66,7 @@ def launch_other_extremes():
             run(op, *args)
     for count in 1, 516, 8192:
         run(ops.balanced_evict, torch.zeros(count).long(), torch.zeros(count), 1, ties="score")
+    run(ops.balanced_evict, torch.zeros(9000).long(), torch.zeros(9000), 9000 - 128, ties="score")
     run(ops.mean_split, torch.zeros(1), 1, 1, threshold=0.5)
     for shape in (1, 1, 1, 1), (1, 3, 32, 32):
         pictures, index = torch.zeros(shape, dtype=torch.uint8), torch.zeros(1).long()

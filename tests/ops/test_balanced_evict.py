@@ -1,9 +1,10 @@
 import math
 from collections import Counter
+from importlib import import_module
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nlcl_fast import ops
@@ -69,9 +70,32 @@ def test_parity(kernel, dtype, op, count, capacity, classes):
     assert torch.equal(kernel(op, *args), reference(op, *args))
 
 
-@pytest.mark.parametrize("count", [7516, 8192, 100_000])
+@pytest.mark.parametrize(("count", "arrivals"), [(7516, 1000), (8192, 1000), (100_000, 1000), (300_001, 128)])
 @pytest.mark.parametrize("ties", TIES)
-def test_large_memories(device, ties, count):
+def test_large_memories(device, ties, count, arrivals):
     labels, scores = torch.randint(100, (count,)), torch.rand(count).half()
-    slots = ops.balanced_admit(labels.to(device), scores.to(device), count - 1000, ties=ties)
-    assert torch.equal(slots.cpu(), reference(ops.balanced_admit, labels, scores, count - 1000, ties=ties))
+    slots = ops.balanced_admit(labels.to(device), scores.to(device), count - arrivals, ties=ties)
+    assert torch.equal(slots.cpu(), reference(ops.balanced_admit, labels, scores, count - arrivals, ties=ties))
+
+
+@pytest.mark.parametrize(("classes", "spacing"), [(1, 1), (10, 1), (3000, 1), (3000, 2**40 + 1)])
+@pytest.mark.parametrize("ties", TIES)
+def test_a_few_evictions_from_a_balanced_memory(kernel, ties, classes, spacing):
+    labels = torch.cat([torch.randperm(9000) % classes, torch.randint(classes, (17,)) // 2]) * spacing
+    args = labels, torch.rand(len(labels)).bfloat16(), 9000
+    assert torch.equal(kernel(ops.balanced_admit, *args, ties=ties), reference(ops.balanced_admit, *args, ties=ties))
+
+
+@pytest.mark.parametrize("ties", TIES)
+@settings(max_examples=12)
+@given(st.lists(samples, min_size=2, max_size=8), st.integers(17, 200), st.integers(1, 16), st.randoms())
+def test_shortlists_of_shortlists_lose_no_victim(kernel, ties, kinds, count, arrivals, random):
+    if kernel.backend != "triton":
+        pytest.skip("only Triton makes shortlists")
+    labels, scores = zip(*random.choices(kinds, [4**rank for rank in range(len(kinds))], k=count), strict=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(import_module("nlcl_fast.ops.balanced_evict.kernel"), "_PAIRS_AN_EVICTION", 0)
+        patch.setattr(import_module("nlcl_fast.ops.balanced_evict.shortlist"), "_BLOCK", 64)
+        for op in ops.balanced_evict, ops.balanced_admit:
+            args = labels, scores, count - arrivals, op
+            assert evict(kernel, *args, ties=ties) == evict(reference, *args, ties=ties)

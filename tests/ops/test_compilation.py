@@ -7,7 +7,7 @@ import pytest
 
 from nlcl_fast import ops
 
-HELPERS = {"_unit_rows", "_finish", "_sum_spans", "_batch_norm_backward"}
+HELPERS = {"_unit_rows", "_finish", "_average", "_tally", "_shortlist", "_sum_spans", "_batch_norm_backward"}
 
 
 def test_every_kernel_compiles_for_ampere_and_hopper(tmp_path):

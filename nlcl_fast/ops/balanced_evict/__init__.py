@@ -9,11 +9,16 @@ from nlcl_fast.ops.checks import FLOATS, INTEGERS, check, check_count
 from nlcl_fast.ops.dispatch import Op
 
 Ties = Literal["label", "score"]
+FEW_EVICTIONS = 128
 
 
 def _allocate(labels: Tensor, _scores: Tensor, capacity: int, _ties_by_score: bool) -> tuple[Tensor, Tensor]:
     count = labels.shape[0]
     return labels.new_empty(count, dtype=torch.bool), labels.new_empty(max(count - capacity, 0))
+
+
+def _triton_rows(labels: Tensor, _scores: Tensor, capacity: int, _ties_by_score: bool) -> int:
+    return 2**30 if 0 < labels.shape[0] - capacity <= FEW_EVICTIONS else 8192
 
 
 _op = Op(
@@ -22,7 +27,7 @@ _op = Op(
     "Tensor labels, Tensor scores, int capacity, bool ties_by_score",
     _allocate,
     returns="(Tensor, Tensor)",
-    triton_rows=8192,
+    triton_rows=_triton_rows,
 )
 
 

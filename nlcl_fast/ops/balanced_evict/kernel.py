@@ -1,13 +1,20 @@
-"""All programs work out when their samples would be evicted. The last to finish cuts that order at the capacity."""
+"""All programs work out when their samples would be evicted. The last to finish cuts that order at the capacity.
+
+That compares all pairs, so a few evictions from many samples go to `shortlist` instead.
+"""
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from nlcl_fast.ops.balanced_evict import FEW_EVICTIONS
+from nlcl_fast.ops.balanced_evict.shortlist import evict_few
 from nlcl_fast.ops.triton_common import NAN_KEY, launch, next_power_of_2, sort_key
 
-_OWN = 16
+_OWN, _OTHERS, _WARPS = 8, 256, 4
+_PAIRS_AN_EVICTION = 2**18
+"""So many comparisons take as long as each of `shortlist`'s evictions."""
 NEVER_KEPT = tl.constexpr(0x7FFFFFFF)
 
 
@@ -23,19 +30,19 @@ def _eviction_order(
     """A distinct number for each sample, from its level and its place in the ties. Higher ones are evicted sooner."""
     label = tl.load(labels + index, mask=index < count, other=-1)
     key = sort_key(tl.load(scores + index, mask=index < count, other=0))
-    level, place = tl.zeros(index.shape, tl.int32), tl.zeros(index.shape, tl.int32)
+    level, place = tl.zeros([index.shape[0], BLOCK], tl.int32), tl.zeros([index.shape[0], BLOCK], tl.int32)
     for first in range(0, count, BLOCK):
         others = first + tl.arange(0, BLOCK)
         other_label = tl.load(labels + others, mask=others < count, other=-1)[None, :]
         other_key = sort_key(tl.load(scores + others, mask=others < count, other=0))[None, :]
         same_class, later = other_label == label[:, None], others[None, :] > index[:, None]
         lower, equal = other_key < key[:, None], other_key == key[:, None]
-        level += tl.sum((same_class & (lower | (equal & later))).to(tl.int32), 1)
+        level += (same_class & (lower | (equal & later))).to(tl.int32)
         wins_tie = (other_label > label[:, None]) | (same_class & later)
         if TIES_BY_SCORE:
             wins_tie = lower | (equal & wins_tie)
-        place += tl.sum((wins_tie & (other_label >= 0)).to(tl.int32), 1)
-    return tl.where(label < 0, NEVER_KEPT, tl.where(key == NAN_KEY, count, level) * count + place)
+        place += (wins_tie & (other_label >= 0)).to(tl.int32)
+    return tl.where(label < 0, NEVER_KEPT, tl.where(key == NAN_KEY, count, tl.sum(level, 1)) * count + tl.sum(place, 1))
 
 
 @triton.jit
@@ -47,14 +54,15 @@ def _balanced_evict(
     workspace: tl.tensor,
     count: tl.tensor,
     capacity: tl.tensor,
-    order_bits: tl.tensor,
+    octal_digits: tl.tensor,
     TIES_BY_SCORE: tl.constexpr,
     OWN: tl.constexpr,
+    OTHERS: tl.constexpr,
     SPAN: tl.constexpr,
 ) -> None:
     orders, vacancies, finished = workspace, workspace + count, workspace + 2 * count
     own = tl.program_id(0) * OWN + tl.arange(0, OWN)
-    tl.store(orders + own, _eviction_order(labels, scores, own, count, TIES_BY_SCORE, 256), mask=own < count)
+    tl.store(orders + own, _eviction_order(labels, scores, own, count, TIES_BY_SCORE, OTHERS), mask=own < count)
     tl.debug_barrier()
 
     if tl.atomic_add(finished, 1, sem="acq_rel") == tl.num_programs(0) - 1:
@@ -63,9 +71,9 @@ def _balanced_evict(
         # Other multiprocessors wrote these, so read past this one's cache.
         order = tl.load(orders + index, mask=index < count, other=NEVER_KEPT, cache_modifier=".cg")
         cut = tl.zeros([], tl.int32)
-        for bit in range(order_bits):
-            higher = cut + (1 << (order_bits - 1 - bit))
-            cut = tl.where(tl.sum((order < higher).to(tl.int32)) <= capacity, higher, cut)
+        for digit in range(octal_digits):
+            higher = cut + (tl.arange(0, 8) << 3 * (octal_digits - 1 - digit))
+            cut = tl.max(tl.where(tl.sum((order[None, :] < higher[:, None]).to(tl.int32), 1) <= capacity, higher, 0))
         kept = order < cut
         tl.store(keep + index, kept, mask=index < count)
 
@@ -80,16 +88,20 @@ def _balanced_evict(
 def balanced_evict(
     labels: Tensor, scores: Tensor, capacity: int, ties_by_score: bool, keep: Tensor, slots: Tensor
 ) -> None:
-    count = labels.shape[0]
+    count, evictions, labels, scores = labels.shape[0], slots.shape[0], labels.contiguous(), scores.contiguous()
+    if 0 < evictions <= FEW_EVICTIONS and count**2 > _PAIRS_AN_EVICTION * evictions:
+        evict_few(labels, scores, capacity, ties_by_score, keep, slots)
+        return
     workspace = labels.new_zeros(2 * count + 1, dtype=torch.int32)
     span = next_power_of_2(max(count, 128))
     launch(
         _balanced_evict,
         (-(-count // _OWN),),
-        *(labels.contiguous(), scores.contiguous(), keep, slots, workspace),
-        *(count, capacity, (count * (count + 1)).bit_length()),
+        *(labels, scores, keep, slots, workspace),
+        *(count, capacity, -(-(count * (count + 1)).bit_length() // 3)),
         TIES_BY_SCORE=ties_by_score,
         OWN=_OWN,
+        OTHERS=_OTHERS,
         SPAN=span,
-        num_warps=max(span // 1024, 4),
+        num_warps=max(span // 1024, _WARPS),
     )
