@@ -175,7 +175,8 @@ struct Sums {
 }  // namespace
 
 void contrast(Array anchors_array, OptionalArray labels, OptionalArray candidates, OptionalArray keys_array,
-              float temperature, bool with_slopes, Array statistics, Array slopes_array, int threads) {
+              float temperature, bool with_slopes, Array statistics, Array slopes_array, Array mean, Array counted,
+              int threads) {
   const Sides sides(anchors_array, labels, candidates, threads);
   const Side& anchors = sides.anchors;
   const Index rows = anchors.count, width = anchors.width;
@@ -225,6 +226,9 @@ void contrast(Array anchors_array, OptionalArray labels, OptionalArray candidate
       panel.to_gradient(lane, slope);
     }
   });
+
+  const float count = *output<float>(counted, {}) = std::max<Index>(rows - std::count(shares, shares + rows, 0.f), 1);
+  *output<float>(mean, {}) = sum(rows, [&](Index row) { return double(losses[row]); }) / count;
 }
 
 void contrast_backward(Array anchors_array, OptionalArray labels, OptionalArray candidates, float temperature,

@@ -24,7 +24,7 @@ void batch_norm_backward(Array features, OptionalArray activated, Array weight, 
                          bool for_shortcut, Array to_features, Array to_shortcut, Array to_weight, Array to_bias,
                          int threads);
 void contrast(Array anchors, OptionalArray labels, OptionalArray candidates, OptionalArray keys, float temperature,
-              bool with_slopes, Array statistics, Array slopes, int threads);
+              bool with_slopes, Array statistics, Array slopes, Array mean, Array counted, int threads);
 void contrast_backward(Array anchors, OptionalArray labels, OptionalArray candidates, float temperature,
                        Array statistics, Array upstream, Array gradient, int threads);
 void masked_mse(Array logits, Array labels, Array seen, Array losses, int threads);

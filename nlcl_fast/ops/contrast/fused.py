@@ -12,15 +12,16 @@ from nlcl_fast.ops.tensors import Reduction, reduce, unit
 _ANCHORS, _KEYS = 0, 3
 
 
-def _allocate(anchors: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-    """Statistics, and slopes if the last argument asks for them.
+def _allocate(anchors: Tensor, *others: Any) -> tuple[Tensor, ...]:
+    """Statistics, slopes if the last argument asks for them, the mean loss, and what its sum was divided by.
 
     An anchor's statistics are its loss, its log-sum-exp, and 1 / its positives. One that takes no part has 0, infinity
     and 0. Its slope is the gradient of its own loss, which costs one more product while a tile is at hand.
     """
     rows, width = anchors.shape
     statistics = anchors.new_empty(3, rows, dtype=torch.float32)
-    return statistics, statistics.new_empty(rows if others[-1] else 0, width)
+    slopes = statistics.new_empty(rows if others[-1] else 0, width)
+    return statistics, slopes, statistics.new_empty(()), statistics.new_empty(())
 
 
 def _allocate_gradient(anchors: Tensor, _labels: Tensor | None, candidates: Tensor | None, *_: Any) -> Tensor:
@@ -34,7 +35,7 @@ _forward = Kernel(
     "nlcl_fast.ops.contrast",
     "contrast",
     f"{_SIDES}, Tensor? keys, float temperature, bool with_slopes",
-    "(Tensor, Tensor)",
+    "(Tensor, Tensor, Tensor, Tensor)",
     _allocate,
 )
 _backward = Kernel(
@@ -59,15 +60,13 @@ class Fused(torch.autograd.Function):
         backend: str,
         with_slopes: bool,
     ) -> Tensor:
-        statistics, slopes = _forward((anchors, labels, candidates, keys, temperature, with_slopes), backend)
+        args = anchors, labels, candidates, keys, temperature, with_slopes
+        statistics, slopes, mean, ctx.counted = _forward(args, backend)
         # Slopes need none of the saved inputs, so a queue or prototypes may move on before the backward pass.
         ctx.save_for_backward(anchors, labels, candidates, keys)
         ctx.statistics, ctx.slopes, ctx.with_slopes = statistics, slopes, with_slopes
         ctx.temperature, ctx.reduction, ctx.backend = temperature, reduction, backend
-        if reduction != "mean":
-            return reduce(statistics[0].clone(), reduction)
-        ctx.counted = statistics[2].count_nonzero().clamp_(min=1)
-        return statistics[0].sum() / ctx.counted
+        return mean if reduction == "mean" else reduce(statistics[0].clone(), reduction)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:

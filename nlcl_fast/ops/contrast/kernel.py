@@ -1,4 +1,4 @@
-"""Three launches, in both directions: bring rows to unit length, sweep tiles of similarities, and finish each row.
+"""Three stages, in both directions: bring rows to unit length, sweep tiles of similarities, and finish each row.
 
 The sweep shares a long list of candidates among several programs, so that a small batch still fills the GPU.
 
@@ -83,9 +83,10 @@ def _score_gradients(
     anchors: tl.tensor,
     statistics: tl.tensor,
     upstream: tl.tensor,
+    upstream_stride: tl.tensor,
 ) -> tl.tensor:
     spread, share = tl.load(statistics + anchors + anchor), tl.load(statistics + 2 * anchors + anchor)
-    return tl.load(upstream + anchor) * (tl.exp(scores - spread) - tl.where(positive, share, 0.0))
+    return tl.load(upstream + anchor * upstream_stride) * (tl.exp(scores - spread) - tl.where(positive, share, 0.0))
 
 
 @triton.jit
@@ -96,6 +97,7 @@ def _contrast(
     other_tags: tl.tensor,
     statistics: tl.tensor,
     upstream: tl.tensor,
+    upstream_stride: tl.tensor,
     sums: tl.tensor,
     pulls: tl.tensor,
     rows: tl.tensor,
@@ -154,9 +156,9 @@ def _contrast(
             agreement += tl.sum(tl.where(positive, scores, 0.0), 1)
             matches += tl.sum(positive.to(tl.float32), 1)
         else:
-            weights = _score_gradients(scores, positive, other[None, :], count, statistics, upstream)
+            weights = _score_gradients(scores, positive, other[None, :], count, statistics, upstream, upstream_stride)
             if MUTUAL:
-                weights += _score_gradients(scores, positive, row[:, None], rows, statistics, upstream)
+                weights += _score_gradients(scores, positive, row[:, None], rows, statistics, upstream, upstream_stride)
             new_top = tl.maximum(top, tl.max(tl.abs(weights), 1))
             weights, fade = weights * (1 / new_top)[:, None], top / new_top
         top = new_top
@@ -235,6 +237,18 @@ def _finish(
         tl.store(gradient + row * width + columns, across, mask=columns < width)
 
 
+@triton.jit
+def _average(statistics: tl.tensor, mean: tl.tensor, counted: tl.tensor, rows: tl.tensor, BLOCK: tl.constexpr) -> None:
+    losses, taking_part = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.int32)
+    for first in range(0, rows, BLOCK):
+        row = first + tl.arange(0, BLOCK).to(tl.int64)
+        losses += tl.load(statistics + row, mask=row < rows, other=0)
+        taking_part += (tl.load(statistics + rows + rows + row, mask=row < rows, other=0) != 0).to(tl.int32)
+    count = tl.maximum(tl.sum(taking_part), 1)
+    tl.store(mean, tl.sum(losses) / count)
+    tl.store(counted, count)
+
+
 class _Side(NamedTuple):
     units: Tensor
     """`[rows, pieces, padded width]`."""
@@ -273,7 +287,8 @@ def _sweep(
     launch(
         _contrast,
         (blocks, parts, width // chunk if pulled else 1),
-        *(*own, *others, statistics, upstream, sums, pulls, rows, count, -(-tiles // parts) * block, sharpness),
+        *(*own, *others, statistics, upstream, 0 if upstream is None else upstream.stride(0)),
+        *(sums, pulls, rows, count, -(-tiles // parts) * block, sharpness),
         MUTUAL=own is others,
         PIECES=pieces,
         WIDTH=width,
@@ -294,6 +309,8 @@ def contrast(
     with_slopes: bool,
     statistics: Tensor,
     slopes: Tensor,
+    mean: Tensor,
+    counted: Tensor,
 ) -> None:
     own, others = _sides(anchors, labels, candidates)
     sums, pulls, parts = _sweep(own, others, 1 / temperature, with_slopes, None, None)
@@ -301,6 +318,7 @@ def contrast(
     layout = (0, 0, 0) if partners is None else (*partners.stride(), partners.shape[0])
     args = anchors, *anchors.stride(), own.tags, partners, *layout, sums, pulls, statistics, slopes
     launch(_finish, anchors.shape[:1], *args, anchors.shape[1], 1 / temperature, parts, own.units.shape[2])
+    launch(_average, (1,), statistics, mean, counted, anchors.shape[0], 4096, num_warps=8)
 
 
 def contrast_backward(
@@ -313,7 +331,7 @@ def contrast_backward(
     gradient: Tensor,
 ) -> None:
     others, own = _sides(anchors, labels, candidates)
-    _, pulls, parts = _sweep(own, others, 1 / temperature, True, statistics, upstream.contiguous())
+    _, pulls, parts = _sweep(own, others, 1 / temperature, True, statistics, upstream)
     source = anchors if candidates is None else candidates
     args = source, *source.stride(), None, None, 0, 0, 0, None, pulls, None, gradient
     launch(_finish, source.shape[:1], *args, source.shape[1], 1 / temperature, parts, own.units.shape[2])
