@@ -27,13 +27,16 @@ def next_power_of_2(value: int) -> int:
     return 1 << max(value - 1, 0).bit_length()
 
 
-def launch_rows(kernel: Any, rows: int, classes: int, *args: Any) -> None:
-    """Launch a row-wise kernel, which takes `rows, classes, ROWS, BLOCK` last. Short rows share a program."""
+def launch_rows(kernel: Any, rows: int, classes: int, *args: Any, depth: int = 1) -> None:
+    """Launch a row-wise kernel, which takes `rows, classes, ROWS, BLOCK` last. Short rows share a program.
+
+    The kernel loads `depth` tiles at once for each row.
+    """
     # Warps that share a row wait for each other at every sum, so only long rows get several.
     block, together = min(next_power_of_2(classes), (1 if classes <= 1024 else 4) * _ELEMENTS_A_WARP), 1
-    if block < _ELEMENTS_A_WARP:
-        together = next_power_of_2(min(_TILE_ELEMENTS // block, max(rows // PROGRAMS_TO_FILL_A_GPU, 128 // block)))
-    warps = min(max(together * block // _ELEMENTS_A_WARP, 1), 8)
+    if (size := block * depth) < _ELEMENTS_A_WARP:
+        together = next_power_of_2(min(_TILE_ELEMENTS // size, max(rows // PROGRAMS_TO_FILL_A_GPU, 128 // size)))
+    warps = min(max(together * size // _ELEMENTS_A_WARP, 1), 8)
     launch(kernel, (-(-rows // together),), *args, rows, classes, ROWS=together, BLOCK=block, num_warps=warps)
 
 

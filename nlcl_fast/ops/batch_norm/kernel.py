@@ -138,13 +138,16 @@ def _merge(
 
 
 @triton.jit
-def _share(real_pictures: tl.tensor, pixels: tl.tensor, area: tl.tensor) -> tl.tensor:
+def _share(real: tl.tensor, pixels: tl.tensor, area: tl.tensor) -> tl.tensor:
     """That each real pixel has in the statistics. A lone real picture has none, and uses the running ones."""
-    if real_pictures is None:
+    if real is None:
         share = 1.0 / pixels
     else:
-        pictures = tl.load(real_pictures)
-        share = tl.where(pictures > 1, 1.0 / (tl.maximum(pictures, 1) * area), 0.0)
+        pictures = 0.0
+        for first in range(0, pixels // area, 128):
+            picture = first + tl.arange(0, 128)
+            pictures += tl.sum(_load(real, picture, picture < pixels // area))
+        share = tl.where(pictures > 1, 1.0 / (tl.maximum(pictures, 1.0) * area), 0.0)
     return share
 
 
@@ -155,7 +158,6 @@ def _batch_norm(
     running_mean: tl.tensor,
     running_var: tl.tensor,
     real: tl.tensor,
-    real_pictures: tl.tensor,
     sums: tl.tensor,
     out: tl.tensor,
     statistics: tl.tensor,
@@ -172,7 +174,7 @@ def _batch_norm(
     mean, variance = _load(running_mean, channel, exists), _load(running_var, channel, exists)
     if TRAINING:
         # Measured from the first pixel, so that a large mean does not swamp the variance.
-        origin, share = _load(features, channel, exists), _share(real_pictures, pixels, area)
+        origin, share = _load(features, channel, exists), _share(real, pixels, area)
         if sums is None:
             first, second = _sum_span(features, features, None, None, real, layer, sizes, PIXELS, CHANNELS)
         else:
@@ -202,7 +204,6 @@ def _batch_norm_backward(
     upstream: tl.tensor,
     statistics: tl.tensor,
     real: tl.tensor,
-    real_pictures: tl.tensor,
     sums: tl.tensor,
     to_features: tl.tensor,
     to_shortcut: tl.tensor,
@@ -226,7 +227,7 @@ def _batch_norm_backward(
     tl.store(to_weight + channel, of_weight, mask=exists & (tl.program_id(1) == 0))
     tl.store(to_bias + channel, of_bias, mask=exists & (tl.program_id(1) == 0))
 
-    share = _share(real_pictures, pixels, area)
+    share = _share(real, pixels, area)
     tilt, lift = share * scale * of_weight, share * of_bias
     for offset in range(0, span, PIXELS):
         pixel, at, mask = _tile(tl.program_id(1) * span + offset, pixels, channels, PIXELS, CHANNELS)
@@ -272,10 +273,6 @@ def _dense(*tensors: Tensor | None) -> list[Any]:
     return [None if tensor is None else tensor.contiguous() for tensor in tensors]
 
 
-def _counted(real: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
-    return real, None if real is None else real.sum()
-
-
 def batch_norm(
     features: Tensor,
     shortcut: Tensor | None,
@@ -294,7 +291,7 @@ def batch_norm(
     features, shortcut, real = _dense(features, shortcut, real)
     plan = _Plan.of(features, weight, bias, eps, relu, summed=training)
     sums = plan.sums(features, features, None, None, real) if training else None
-    inputs = features, shortcut, running_mean, running_var, *_counted(real), sums
+    inputs = features, shortcut, running_mean, running_var, real, sums
     plan.launch(_batch_norm, *inputs, out, statistics, momentum, training)
 
 
@@ -318,6 +315,6 @@ def batch_norm_backward(
     features, activated, upstream, real = _dense(features, activated, upstream, real)
     plan = _Plan.of(features, weight, bias, eps, relu, summed=True)
     sums = plan.sums(features, statistics, upstream, activated, None)
-    inputs = features, activated, upstream, statistics, *_counted(real), sums
+    inputs = features, activated, upstream, statistics, real, sums
     large = to_features if for_features else None, to_shortcut if for_shortcut else None
     plan.launch(_batch_norm_backward, *inputs, *large, *to_parameters, training)
