@@ -1,12 +1,14 @@
 """What the stream loop asks of a learner, and what every learner can use."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from nlcl_fast.engine import together
 from nlcl_fast.engine.graph import Result
 from nlcl_fast.engine.state import copy_state, live_tensors
 from nlcl_fast.methods.settings import Settings
@@ -103,6 +105,30 @@ class Method(ABC, Generic[SettingsT]):
             return graphed(*arguments)
 
         return counted
+
+    def training_loop(
+        self, prepare: Callable[..., tuple[Any, ...]], train: Callable[..., object]
+    ) -> Callable[[Iterable[tuple[Any, ...]]], None]:
+        """A function that calls `train(*prepare(*batch))` for each batch. Each step also prepares the next one.
+
+        `prepare` must return new tensors, and read none that `train` changes.
+        """
+
+        def overlapped(count: int, *arguments: Any) -> tuple[Any, ...]:
+            upcoming, ready = arguments[:count], arguments[count:]
+            return together(lambda: upcoming and prepare(*upcoming), lambda: train(*ready))[0]
+
+        step = self.training_step(overlapped)
+
+        def loop(batches: Iterable[tuple[Any, ...]]) -> None:
+            ready: tuple[Any, ...] = ()
+            for upcoming in chain(batches, [()]):
+                if ready:
+                    ready = step(len(upcoming), *upcoming, *ready)
+                elif upcoming:
+                    ready = prepare(*upcoming)
+
+        return loop
 
     def minibatches(self, count: int, size: int) -> tuple[Tensor, ...]:
         """0 to `count` - 1, shuffled. A lone leftover joins the batch before it, as it would have no statistics."""

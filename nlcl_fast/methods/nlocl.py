@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from pydantic import Field
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nlcl_fast import ops
 from nlcl_fast.engine import SGD, MovingAverage, cosine, together
-from nlcl_fast.losses import PrototypeLoss, QueueLoss
+from nlcl_fast.losses import PrototypeLoss, QueueLoss, SupConLoss
 from nlcl_fast.methods.base import Method
 from nlcl_fast.methods.settings import MAX_BATCH, Batch, Length, Settings
 from nlcl_fast.methods.setup import Setup
@@ -51,6 +51,16 @@ class NLOCLSettings(Settings, frozen=True):
     label_momentum: float = Field(0.9, ge=0, le=1)
 
 
+class _Noisy(NamedTuple):
+    """Net 1's outputs for the noisy rows, Net 2's `keys`, and the `soft` labels with their likeliest classes."""
+
+    logits: Tensor
+    embeddings: Tensor
+    keys: Tensor
+    soft: Tensor
+    labels: Tensor
+
+
 class NLOCL(Method[NLOCLSettings]):
     """`memory` is the clean replay buffer, and `noisy` the other. The current chunk lies in the spare rows of both."""
 
@@ -80,9 +90,12 @@ class NLOCL(Method[NLOCLSettings]):
         )
         self.prototypes = prototypes.to(self.device)
         self.queue = QueueLoss(settings.queue, settings.embedding, settings.temperature).to(self.device)
+        self._supcon = SupConLoss(settings.temperature)
 
-        self._warm_up_step = self.training_step(self._warm_up_on)
-        self._fine_tune_step = self.training_step(self._fine_tune_on)
+        noisy_weights = settings.lambda_slcor, settings.lambda_proto, settings.lambda_unsup, settings.lambda_supcl
+        self._weights = torch.tensor([1, *[settings.lambda_u * each for each in noisy_weights]], device=self.device)
+        self._warm_up_loop = self.training_loop(self._warm_up_batch, self._warm_up_on)
+        self._fine_tune_loop = self.training_loop(self._fine_tune_batch, self._fine_tune_on)
 
     def learn(self, x: Tensor, y: Tensor, positions: Tensor) -> None:
         """Algorithm 2, for one chunk."""
@@ -109,15 +122,16 @@ class NLOCL(Method[NLOCLSettings]):
     def _warm_up(self, x: Tensor, y: Tensor) -> None:
         self.optimiser.forget_momentum()
         self.optimiser.set_lr(self.settings.warmup_lr)
-        for _ in range(self.settings.warmup_epochs):
-            for index in self._shuffled(torch.arange(len(x), device=self.device)):
-                self._warm_up_step(x, y, *self.engine.pad(self.settings.minibatch, index))
+        rows, settings = torch.arange(len(x), device=self.device), self.settings
+        batches = (index for _ in range(settings.warmup_epochs) for index in self._shuffled(rows))
+        self._warm_up_loop((x, y, *self.engine.pad(settings.minibatch, index)) for index in batches)
 
-    def _warm_up_on(self, x: Tensor, y: Tensor, index: Tensor, padded: bool) -> None:
+    def _warm_up_batch(self, x: Tensor, y: Tensor, index: Tensor, padded: bool) -> tuple[Tensor, Tensor, Tensor, bool]:
         real, rows = index >= 0, index.clamp(min=0)
-        inputs = self.views.inputs(self.views.weak(x, rows))
-        logits = self.logits(inputs, real if padded else None)
-        self.engine.descend(_mean_loss(logits, self.one_hot(y[rows]) * real[:, None], real), self.optimiser)
+        return self.views.inputs(self.views.weak(x, rows)), self.one_hot(y[rows]) * real[:, None], real, padded
+
+    def _warm_up_on(self, inputs: Tensor, targets: Tensor, real: Tensor, padded: bool) -> None:
+        self.engine.descend(_mean_loss(self.logits(inputs, real if padded else None), targets, real), self.optimiser)
 
     def _fine_tune(self, clean_rows: Tensor, noisy_rows: Tensor) -> None:
         """Algorithm 1. An epoch is one pass over the clean set, while the noisy set cycles."""
@@ -131,27 +145,28 @@ class NLOCL(Method[NLOCLSettings]):
         noisy_batches = self._endless(noisy_rows)
         for epoch in range(settings.epochs):
             self.optimiser.set_lr(cosine(epoch / settings.epochs, settings.lr, settings.least_lr))
-            for clean in self._shuffled(clean_rows):
-                self._fine_tune_step(*self.engine.pad(settings.minibatch, clean, next(noisy_batches)))
+            self._fine_tune_loop(
+                self.engine.pad(settings.minibatch, clean, next(noisy_batches)) for clean in self._shuffled(clean_rows)
+            )
 
-    def _fine_tune_on(self, clean: Tensor, noisy: Tensor, padded: bool) -> None:
+    def _fine_tune_batch(self, clean: Tensor, noisy: Tensor, padded: bool) -> tuple[*tuple[Tensor, ...], bool]:
+        mixed, targets = self._mix_up(clean)
         pictures, noisy_rows = self.noisy.columns["samples"], noisy.clamp(min=0)
-        (mixed, targets), strong, weak = together(
-            lambda: self._mix_up(clean),
-            lambda: self.views.inputs(self.views.strong(pictures, noisy_rows)),
-            lambda: self.views.inputs(self.views.weak(pictures, noisy_rows)),
-        )
-        real = torch.cat([clean, noisy]) >= 0 if padded else None
+        strong = self.views.inputs(self.views.strong(pictures, noisy_rows))
+        weak = self.views.inputs(self.views.weak(pictures, noisy_rows))
+        return torch.cat([clean, noisy]), torch.cat([mixed, strong]), weak, targets, padded
+
+    def _fine_tune_on(self, index: Tensor, inputs: Tensor, weak: Tensor, targets: Tensor, padded: bool) -> None:
+        """The clean rows come first."""
+        real, sizes = index >= 0, [len(targets), len(weak)]
         (_, keys), (logits, embeddings) = together(
             lambda: self.engine.infer(self.net2.model, weak),
-            lambda: self.engine.forward(self.net1, torch.cat([mixed, strong]), real),
+            lambda: self.engine.forward(self.net1, inputs, real if padded else None),
         )
-
-        logits, first_noisy = self.masked(logits), len(clean)
-        clean_loss = _mean_loss(logits[:first_noisy], targets, clean >= 0)  # Eq. 9
-        noisy_loss = self._noisy_loss(noisy, logits[first_noisy:], embeddings[first_noisy:], keys)
-        self.engine.descend(clean_loss + self.settings.lambda_u * noisy_loss, self.optimiser)  # Eq. 18
-        self.net2.update(1 - self.settings.momentum)
+        clean_logits, noisy_logits = self.masked(logits).split(sizes)
+        noisy = self._correct(index[len(targets) :], noisy_logits, embeddings[len(targets) :], keys)
+        self.engine.descend(self._loss(clean_logits, targets, noisy, *real.split(sizes)), self.optimiser)
+        together(lambda: self._remember(noisy), lambda: self.net2.update(1 - self.settings.momentum))
 
     def _mix_up(self, index: Tensor) -> tuple[Tensor, Tensor]:
         """Eqs. 7 and 8: blend weak views of neighbours in the batch or, without `mix_samples`, of one sample."""
@@ -165,26 +180,26 @@ class NLOCL(Method[NLOCLSettings]):
         targets = self.one_hot(self.memory.labels_at(both))
         return inputs, targets[:count].lerp(targets[count:], share) * (index >= 0)[:, None]
 
-    def _noisy_loss(self, index: Tensor, logits: Tensor, embeddings: Tensor, keys: Tensor) -> Tensor:
-        """Eq. 17, and the updates of the soft labels, the prototypes and the queue."""
-        settings, real = self.settings, index >= 0
-        soft = ops.average_soft_labels(
-            self.noisy.columns["soft_labels"], index, logits, settings.label_momentum
-        )  # Eq. 11
-        labels, keys = soft.argmax(1).where(real, ops.PADDING), keys * real[:, None]
+    def _correct(self, index: Tensor, logits: Tensor, embeddings: Tensor, keys: Tensor) -> _Noisy:
+        """Eq. 11."""
+        real = index >= 0
+        soft = ops.average_soft_labels(self.noisy.columns["soft_labels"], index, logits, self.settings.label_momentum)
+        return _Noisy(logits, embeddings, keys * real[:, None], soft, soft.argmax(1).where(real, ops.PADDING))
 
-        corrected = _mean_loss(logits, soft, real)  # Eq. 12
-        supervised = ops.supcon_loss(torch.cat([embeddings, keys]), labels.repeat(2), settings.temperature)  # Eq. 13
-        prototypical = self.prototypes(embeddings, labels)  # Eq. 15
-        unsupervised = self.queue(embeddings, keys)  # Eq. 16
-        self.prototypes.update(embeddings, labels, logits.argmax(1))  # Eq. 14
-        self.queue.push(keys, labels)
-        return (
-            settings.lambda_slcor * corrected
-            + settings.lambda_supcl * supervised
-            + settings.lambda_proto * prototypical
-            + settings.lambda_unsup * unsupervised
+    def _loss(self, logits: Tensor, targets: Tensor, noisy: _Noisy, real: Tensor, real_noisy: Tensor) -> Tensor:
+        """Eqs. 17 and 18."""
+        losses = together(
+            lambda: _mean_loss(logits, targets, real),  # Eq. 9
+            lambda: _mean_loss(noisy.logits, noisy.soft, real_noisy),  # Eq. 12
+            lambda: self.prototypes(noisy.embeddings, noisy.labels),  # Eq. 15
+            lambda: self.queue(noisy.embeddings, noisy.keys),  # Eq. 16
+            lambda: self._supcon(torch.cat([noisy.embeddings, noisy.keys]), noisy.labels.repeat(2)),  # Eq. 13
         )
+        return (torch.stack(losses) * self._weights).sum()
+
+    def _remember(self, noisy: _Noisy) -> None:
+        self.prototypes.update(noisy.embeddings, noisy.labels, noisy.logits.argmax(1))  # Eq. 14
+        self.queue.push(noisy.keys, noisy.labels)
 
     def _join(self, store: SlotStore, members: Tensor, rows: Tensor) -> Tensor:
         """The rows of a replay buffer, and those of its side of the chunk that did not enter it."""

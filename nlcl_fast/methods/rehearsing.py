@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from nlcl_fast import ops
-from nlcl_fast.engine import SGD, restart_schedule, together
+from nlcl_fast.engine import SGD, restart_schedule
 from nlcl_fast.methods.settings import Restarts, Settings
 from nlcl_fast.methods.setup import Privilege, Setup
 from nlcl_fast.methods.stepwise import Stepwise
@@ -43,7 +43,7 @@ class Rehearsing(Stepwise[SettingsT]):
         super().__init__(setup, settings)
         self.optimiser = SGD(self.model, settings.online_lr, 0.9, settings.weight_decay, nesterov=True)
         self.memory_epochs = settings.epochs
-        self._rehearsal_step = self.training_step(self._rehearse_on)
+        self._rehearsal = self.training_loop(self._prepared, self._descend)
 
     def replayed(self) -> int:
         """Memory samples join the stream's from the second task on."""
@@ -74,20 +74,10 @@ class Rehearsing(Stepwise[SettingsT]):
         self.optimiser.set_lr(restart_schedule(epoch, self.settings.lr, self.settings.least_lr))
 
     def plain_epoch(self, batch: int) -> None:
-        first, *others = self.minibatches(self.stored, batch)
-        ready = self._prepared(first)
-        for upcoming in *others, None:
-            ready = self._rehearsal_step(upcoming, *ready)
+        self._rehearsal(zip(self.minibatches(self.stored, batch)))
 
     def _prepared(self, slots: Tensor) -> tuple[Tensor, Tensor]:
         return self._mixed(self.views.strong(self.samples, slots), self.memory.labels[slots])
-
-    def _rehearse_on(self, upcoming: Tensor | None, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Train on one batch, and meanwhile prepare the next."""
-        ready, _ = together(
-            lambda: () if upcoming is None else self._prepared(upcoming), lambda: self._descend(inputs, targets)
-        )
-        return ready
 
     def end_task(self) -> Iterator[int]:
         yield from super().end_task()

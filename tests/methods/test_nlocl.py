@@ -46,7 +46,7 @@ def test_replay_grows_without_losing_a_sample_or_stops_at_its_cap():
         assert torch.equal(store.labels[: len(positions)], positions % 4)
 
 
-def test_the_noisy_loss_is_equation_17():
+def test_the_loss_is_equation_18():
     method = small(lambda_slcor=1, lambda_supcl=2, lambda_proto=3, lambda_unsup=4, embedding=6, queue=7)
     logits, (embeddings, keys, queue), prototypes = torch.randn(7, 4), torch.randn(3, 7, 6), torch.randn(4, 6)
     given = torch.arange(7) % 2
@@ -55,7 +55,7 @@ def test_the_noisy_loss_is_equation_17():
     method.queue.push(queue)
 
     soft = 0.9 * method.one_hot(given) + 0.1 * logits.softmax(1)
-    expected = (
+    expected = cross_entropy(logits, given) + 0.25 * (
         cross_entropy(logits, soft)
         + 2 * rivals.supcon(torch.cat([embeddings, keys]), given.repeat(2), 0.1)
         + 3 * rivals.prototype(embeddings, prototypes, given, 0.1)
@@ -63,7 +63,10 @@ def test_the_noisy_loss_is_equation_17():
     )
     padded = [torch.cat([part, part[:2]]) for part in (logits, embeddings, keys)]
     index = torch.tensor([*range(7), -100, -100])
-    torch.testing.assert_close(method._noisy_loss(index, *padded), expected)
+    noisy = method._correct(index, *padded)
+    loss = method._loss(logits, method.one_hot(given), noisy, given >= 0, index >= 0)
+    torch.testing.assert_close(loss, expected)
+    method._remember(noisy)
     torch.testing.assert_close((method.noisy.columns["soft_labels"][:7], method.queue.queue), (soft, keys))
 
 
@@ -114,7 +117,6 @@ def test_changing_set_sizes_need_no_new_graph():
     engine = Engine("cpu")
     engine.recorder = TapeRecorder(captures=False)
     method = small(engine, capacity=1000)
-    feed(method, 6, size=40)
-    (graphed,) = (step for step in method.engine._graphed if step._step == method._fine_tune_on)
-    shapes = {kind[:2] for kind in graphed._rehearsals}
-    assert shapes == {(((8,), torch.int64),) * 2}
+    feed(method, 3, size=40)
+    kinds = [kind for step in method.engine._graphed for kind in step._rehearsals]
+    assert {part[0][0] for kind in kinds for part in kind if isinstance(part, tuple)} == {8, 16, 40}
