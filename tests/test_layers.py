@@ -19,6 +19,7 @@ DOWNWARD = [
     "data",
     "losses",
     "ops",
+    "branches",
     "files",
     "errors",
 ]

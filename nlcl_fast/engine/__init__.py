@@ -1,7 +1,7 @@
 """What makes a step fast: precision, memory format, CUDA graphs, optimisers and weight averaging."""
 
+from nlcl_fast.branches import together
 from nlcl_fast.engine.average import MovingAverage
-from nlcl_fast.engine.branches import together
 from nlcl_fast.engine.graph import Graphed
 from nlcl_fast.engine.modes import evaluating
 from nlcl_fast.engine.muon import Muon, split_hidden

@@ -10,7 +10,7 @@ from weakref import WeakSet
 import torch
 from torch import Tensor
 
-from nlcl_fast.engine.branches import branching_from, trunk
+from nlcl_fast.branches import branching_from, trunk
 
 Result = TypeVar("Result")
 

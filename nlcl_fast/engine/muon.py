@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from nlcl_fast.engine.branches import together
+from nlcl_fast.branches import together
 from nlcl_fast.engine.optimisers import Optimiser, in_memory_order, sgd_update
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)

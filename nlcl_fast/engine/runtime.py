@@ -9,7 +9,7 @@ from weakref import WeakSet
 import torch
 from torch import Tensor, nn
 
-from nlcl_fast.engine.branches import branch, can_branch, together
+from nlcl_fast.branches import branch, can_branch, together
 from nlcl_fast.engine.convolutions import WeightsAside
 from nlcl_fast.engine.graph import CudaRecorder, Graphed, Recorder, Result
 from nlcl_fast.engine.modes import evaluating

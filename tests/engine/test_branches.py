@@ -1,6 +1,7 @@
 import gc
 from contextlib import nullcontext
 from copy import deepcopy
+from importlib import import_module
 
 import pytest
 import torch
@@ -44,7 +45,8 @@ def test_results_come_in_the_order_of_the_calls(device):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["resnet18", "resnet18-ntd", "preact-resnet18"])
 @pytest.mark.parametrize("muon", [False, True])
-def test_a_graph_with_branches_trains_exactly_as_one_stream_does(name, muon):
+def test_a_graph_with_branches_trains_exactly_as_one_stream_does(monkeypatch, name, muon):
+    monkeypatch.setattr(import_module("nlcl_fast.ops.batch_norm"), "_WORTH_A_LAUNCH", 0)  # The same kernels for both.
     engine = Engine("cuda")
     first = engine.place(build_model(name, (3, 32, 32), 10, 0))
     batches = torch.randn(12, 16, 3, 32, 32, device="cuda")

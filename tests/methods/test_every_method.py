@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from nlcl_fast.branches import branching_from
 from nlcl_fast.engine import Engine
-from nlcl_fast.engine.branches import branching_from
 from tests.methods.helpers import PAPERS_AND_OURS, QUICK, feed, make_method
 from tests.tape import TapeRecorder, fake_streams, treat_cpu_as_device
 

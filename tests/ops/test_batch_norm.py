@@ -131,6 +131,19 @@ def test_it_compiles_to_one_graph(device):
     torch.testing.assert_close(compiled(*args, relu=True, training=True), updating(*args, relu=True, training=True))
 
 
+@pytest.mark.gpu
+def test_small_features_take_the_kernel_only_in_a_graph():
+    features, *state = (
+        tensor.cuda().requires_grad_(tensor.dim() > 1) for tensor in (channels_last((4, 24, 3, 5)), *layer(24))
+    )
+    eager = ops.batch_norm(features, *state)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured = ops.batch_norm(features, *state)
+    graph.replay()
+    assert ["Fused" in out.grad_fn.name() for out in (eager, captured)] == [False, True]
+    assert_close(captured, eager)
+
+
 def test_no_pictures_and_refusals(kernel):
     assert kernel(ops.batch_norm, torch.ones(0, 3, 2, 2), *layer(3)).shape == (0, 3, 2, 2)
     with pytest.raises(ValueError, match="more than one value"):

@@ -4,10 +4,13 @@ import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function
 
+from nlcl_fast.branches import can_branch
 from nlcl_fast.ops.backends import Backend
 from nlcl_fast.ops.batch_norm import fused, reference
 from nlcl_fast.ops.checks import FLOATS, check, check_updatable
 from nlcl_fast.ops.dispatch import choose_backend, for_layer
+
+_WORTH_A_LAUNCH = 2**24
 
 
 def batch_norm(
@@ -38,13 +41,21 @@ def batch_norm(
 
     real = real if training else None
     _check(features, state, shortcut, real, training)
-    if backend == "auto" and (weight.dtype is not torch.float32 or (real is not None and real.is_cpu)):
+    unsuited = weight.dtype is not torch.float32 or (_waits_for_python(features) if real is None else real.is_cpu)
+    if backend == "auto" and unsuited:
         backend = "reference"
     args = features, shortcut, weight, bias, running_mean, running_var, real, training, momentum, eps, relu
     chosen, differentiable = choose_backend(args, for_layer(backend, features))
     if chosen == "reference":
         return reference.batch_norm(*args)
     return fused.Fused.apply(chosen, *args) if differentiable else fused.forward(chosen, *args)[0]
+
+
+def _waits_for_python(features: Tensor) -> bool:
+    """Outside a CUDA graph, launching Triton's kernels for small features takes longer than running PyTorch's."""
+    if not features.is_cuda or features.numel() >= _WORTH_A_LAUNCH or torch.compiler.is_compiling():
+        return False
+    return not (can_branch() or torch.cuda.is_current_stream_capturing())
 
 
 def _check(

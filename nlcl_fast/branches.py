@@ -30,7 +30,7 @@ def branching_from(stream: torch.cuda.Stream) -> AbstractContextManager[None]:
 
 
 def can_branch() -> bool:
-    return _free_lane.get() > 0
+    return not torch.compiler.is_compiling() and _free_lane.get() > 0
 
 
 @cache
