@@ -79,8 +79,8 @@ def _machine():
     if torch.cuda.is_available():
         return "cuda", torch.cuda.get_device_name()
     capabilities = torch.cpu.get_capabilities()  # A virtual machine gives several generations one name.
-    half = " with bfloat16" if capabilities.get("avx512_bf16") else ""
-    return "cpu", f"{capabilities['cpu_name']}{half}, {os.cpu_count()} cores"
+    kind, half = ("cpu", "with") if capabilities.get("avx512_bf16") else ("cpu-float32", "without")
+    return kind, f"{capabilities['cpu_name']} {half} bfloat16, {os.cpu_count()} cores"
 
 
 def update(cases, notes):
@@ -100,7 +100,7 @@ def update(cases, notes):
 
 def write_page():
     page = _INTRODUCTION
-    for path in sorted(RECORDS.glob("*.json")):
+    for path in sorted(RECORDS.glob("*.json"), key=lambda path: path.stem):
         stored, picture = json.loads(path.read_text()), f"pictures/benchmarks-{path.stem}.png"
         _plot(stored["cases"], DOCS / picture)
         page += f"\n## {stored['machine']}, torch {stored['versions']['torch']}\n\n![Each case's lead]({picture})\n"

@@ -37,9 +37,12 @@ def python(*arguments):
 
 def test_start_up(race):
     race("`nlcl --help`", python("-m", "nlcl_fast", "--help"), with_memory=False)
+    race("`nlcl train`, the whole process", python("-m", "nlcl_fast", "train"), with_memory=False)
+
+
+def test_importing_beside_avalanche(race):
     rivals = {"Avalanche's buffers": python("-c", "import avalanche.training.storage_policy")}
     race("Importing a sampler", python("-c", "from nlcl_fast import NTDSampler"), rivals, with_memory=False)
-    race("`nlcl train`, the whole process", python("-m", "nlcl_fast", "train"), with_memory=False)
 
 
 @pytest.mark.parametrize("model", ["compact", "resnet18"])

@@ -52,6 +52,26 @@ def test_sift_loss(race, device, batch, rows, classes):
     race(f"`sift_loss` and gradient, {rows:,} × {classes:,}", *contenders)
 
 
+class _Nothing(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, logits):
+        ctx.shape = logits.shape
+        return logits.new_empty(())
+
+    @staticmethod
+    def backward(ctx, upstream):
+        return upstream.new_empty(ctx.shape)
+
+
+def test_the_least_that_a_gradient_costs(note, device):
+    """No op that is written in Python can be quicker than one that does nothing."""
+    logits = torch.randn(16, 10, device=device).requires_grad_()
+    stock = with_gradient(cross_entropy, logits, logits.detach().softmax(1))
+    times = measure({"nothing": with_gradient(_Nothing.apply, logits), "stock": stock}, False)
+    nothing, stock = (1e6 * each["median"] for each in times.values())
+    note(f"with its gradient, an op that does nothing takes {nothing:.0f} µs, and `cross_entropy` {stock:.0f} µs")
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize(("rows", "classes"), [(163_840, 1000), (16_381, 10_000)])
 def test_bandwidth(note, device, batch, rows, classes):

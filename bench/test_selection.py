@@ -22,7 +22,7 @@ def test_balanced_evict(race, device, capacity, batch, classes):
     race(f"`balanced_evict`, {batch:,} into {capacity:,}", ours, others)
 
 
-@pytest.mark.parametrize(("capacity", "shape"), [(500, (3, 32, 32)), (1_000_000, (16,))])
+@pytest.mark.parametrize(("capacity", "shape"), [(500, (3, 32, 32)), (7500, (3, 32, 32)), (1_000_000, (16,))])
 def test_admission(race, device, capacity, shape):
     """Eviction, and the writing of labels, scores and samples."""
     store = SlotStore(capacity, device, spare=16)
