@@ -55,9 +55,10 @@ def test_parity(kernel, dtype, shape, relu, shortcuts, training):
 
 
 @pytest.mark.parametrize("side", [3, 17])
-@pytest.mark.parametrize("real", [[0, 1, 1, 0, 1], [0, 0, 1, 0, 0], [0] * 5])
+@pytest.mark.parametrize("real", [[0, 1, 1, 0, 1], [0, 0, 1, 0, 0], [0] * 5, [0, 1, 1] * 44])
 def test_parity_with_padding(kernel, side, real):
-    features, upstream, shortcut = (channels_last((5, 6, side, side)) for _ in range(3))
+    side = side if len(real) < 100 else min(side, 3)  # Many pictures, for a mask of several tiles.
+    features, upstream, shortcut = (channels_last((len(real), 6, side, side)) for _ in range(3))
     args, options = (features, [shortcut], layer(6), upstream), {"relu": True, "training": True}
     options["real"] = torch.tensor(real).bool()
     if kernel.backend == "cpp":

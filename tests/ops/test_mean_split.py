@@ -40,6 +40,12 @@ def test_parity(kernel, dtype, count):
     assert split(kernel, losses, 25, 50) == split(reference, losses, 25, 50)
 
 
+def test_ranks_are_right_beyond_the_first_tile(kernel):
+    losses = torch.rand(1100).half()
+    assert split(kernel, losses, 25, 600) == split(reference, losses, 25, 600)
+    assert split(kernel, losses, 3, 2) == split(reference, losses, 3, 2)
+
+
 @given(
     st.lists(st.sampled_from([-1.0, -0.0, 0.0, 0.5, 2.0, math.inf, math.nan])), st.integers(0, 20), st.integers(0, 20)
 )

@@ -14,6 +14,11 @@ def test_by_hand(target):
     assert_close(target(ops.tta_loss, logits, torch.tensor([0])), torch.tensor([1.5 * math.log(2)]))
 
 
+def test_more_views_than_are_loaded_at_once(kernel):
+    args = torch.randn(11, 7, 10), torch.randint(10, (7,))
+    assert_close(kernel(ops.tta_loss, *args), reference(ops.tta_loss, *args))
+
+
 @pytest.mark.parametrize("views", [1, 5])
 @pytest.mark.parametrize(("rows", "classes"), SHAPES)
 def test_parity(kernel, dtype, views, rows, classes):

@@ -14,7 +14,7 @@ from nlcl_fast.ops.triton_common import NAN_KEY, launch, next_power_of_2, sort_k
 
 _OWN, _OTHERS, _WARPS = 8, 256, 4
 _PAIRS_AN_EVICTION = 2**18
-"""So many comparisons take as long as each of `shortlist`'s evictions."""
+"""An estimate of how many comparisons take as long as each of `shortlist`'s evictions."""
 NEVER_KEPT = tl.constexpr(0x7FFFFFFF)
 
 
