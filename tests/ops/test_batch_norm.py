@@ -54,10 +54,14 @@ def test_parity(kernel, dtype, shape, relu, shortcuts, training):
         assert_close(got.double(), wanted, 5 * TOLERANCE[got.dtype])
 
 
-@pytest.mark.parametrize("side", [3, 17])
-@pytest.mark.parametrize("real", [[0, 1, 1, 0, 1], [0, 0, 1, 0, 0], [0] * 5, [0, 1, 1] * 44])
+@pytest.mark.parametrize(
+    ("side", "real"),
+    [
+        *[(side, real) for side in (3, 17) for real in ([0, 1, 1, 0, 1], [0, 0, 1, 0, 0], [0] * 5)],
+        pytest.param(3, [0, 1, 1] * 44, id="a mask of several tiles"),
+    ],
+)
 def test_parity_with_padding(kernel, side, real):
-    side = side if len(real) < 100 else min(side, 3)  # Many pictures, for a mask of several tiles.
     features, upstream, shortcut = (channels_last((len(real), 6, side, side)) for _ in range(3))
     args, options = (features, [shortcut], layer(6), upstream), {"relu": True, "training": True}
     options["real"] = torch.tensor(real).bool()
