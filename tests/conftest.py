@@ -1,15 +1,14 @@
 """Without a GPU, Triton kernels run in the interpreter. With one, the same tests run on it and are marked `gpu`."""
 
-import os
-
 import pytest
 import torch
 from hypothesis import settings
 
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is imported.
-
+from tests.interpreter import use_interpreter
 from tests.targets import KERNELS, REFERENCE
+
+if not torch.cuda.is_available():
+    use_interpreter()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
