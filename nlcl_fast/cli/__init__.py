@@ -1,5 +1,7 @@
 """The `nlcl` command. PyTorch is imported only once a command runs, so that `--help` is quick."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +21,13 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
+def _spare_full_collections() -> None:
+    """They walk all that PyTorch has imported and free next to nothing, which adds half a second to a command."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)
+    atexit.register(gc.freeze)
+
+
 @app.callback()
 def main(
     _version: Annotated[
@@ -29,6 +38,7 @@ def main(
     ] = None,
 ) -> None:
     """Learn in one pass from a drifting stream with wrong labels."""
+    _spare_full_collections()
     with one_line_errors():
         plugins.load(plugin or ())
 
