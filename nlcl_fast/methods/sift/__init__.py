@@ -201,7 +201,7 @@ class Sift(Stepwise[SiftSettings]):
 
     def _teacher_probabilities(self, samples: Tensor) -> Tensor:
         """Without the mirror image, which keeps the memory no purer."""
-        return self.masked(self.engine.infer(self.teacher.model, self.views.inputs(samples))).softmax(1, torch.float32)
+        return self.masked(self.outputs(self.teacher.model, samples)[0]).softmax(1, torch.float32)
 
 
 def _uphill(inputs: Tensor, loss: Tensor, distance: float) -> Tensor:
