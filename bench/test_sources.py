@@ -55,10 +55,11 @@ def test_jpegs(race, folder, normalised):
     race(case, partial(ours, folder, normalised), rival, with_memory=False)
 
 
+@pytest.mark.parametrize(("count", "width"), [(30_001, 64), (1001, 4096)])
 @pytest.mark.parametrize("suffix", ["npz", "csv", "jsonl"])
-def test_vectors(race, tmp_path, suffix):
+def test_vectors(race, tmp_path, suffix, count, width):
     rng, path = np.random.default_rng(0), tmp_path / f"data.{suffix}"
-    x, y = rng.standard_normal((30_001, 64), np.float32), rng.integers(10, size=30_001)
+    x, y = rng.standard_normal((count, width), np.float32), rng.integers(10, size=count)
     table = pd.DataFrame(x).add_prefix("x").assign(label=y)
     write, name, read = {
         "npz": (partial(np.savez, x=x, y=y), "NumPy", lambda: dict(np.load(path))),
@@ -73,7 +74,7 @@ def test_vectors(race, tmp_path, suffix):
 
     def stream():
         part = open_dataset(path, Columns()).train
-        for _ in part.samples.read_ahead(part.rows, Form(shape=(64,), dtype="float32")):
+        for _ in part.samples.read_ahead(part.rows, Form(shape=(width,), dtype="float32")):
             pass
 
-    race(f"30,001 vectors of 64 in `.{suffix}`", stream, {f"{name}, all at once": read}, with_memory=False)
+    race(f"{count:,} vectors of {width:,} in `.{suffix}`", stream, {f"{name}, all at once": read}, with_memory=False)

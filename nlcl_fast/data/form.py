@@ -159,12 +159,16 @@ class Form(BaseModel, frozen=True):
         return pictures / 255
 
 
+def check_feature_count(count: int) -> None:
+    if not 0 < count <= MAX_FEATURES:
+        raise InputError(f"vectors must have 1 to {MAX_FEATURES:,} features, not {count:,}")
+
+
 def form_of(examples: Batch, size: Sequence[int] | None, largest_side: int, channels: int = 3) -> Form:
     """The form that suits some samples. Arrays keep theirs, and other pictures get at most `largest_side`."""
     first = examples if isinstance(examples, Tensor) else examples[0]
     if isinstance(first, Tensor) and first.dim() == 2:
-        if not 0 < first.shape[1] <= MAX_FEATURES:
-            raise InputError(f"vectors must have 1 to {MAX_FEATURES:,} features, not {first.shape[1]:,}")
+        check_feature_count(first.shape[1])
         return Form(shape=(first.shape[1],), dtype="float32")
 
     if isinstance(examples, Tensor):

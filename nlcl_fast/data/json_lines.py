@@ -12,8 +12,6 @@ from pydantic_core import from_json
 from nlcl_fast.data.columns import column_key
 from nlcl_fast.errors import InputError
 
-_CELLS_AT_ONCE = 200_000
-
 
 class _Record(NamedTuple):
     line: int
@@ -26,9 +24,9 @@ def column_names(path: Path, lines: int) -> list[str]:
     return list(dict.fromkeys(name for record in islice(_records(path), lines) for name in record.names))
 
 
-def json_chunks(path: Path, names: list[str], text: Collection[str]) -> Iterator[pd.DataFrame]:
+def json_chunks(path: Path, names: list[str], text: Collection[str], rows_at_once: int) -> Iterator[pd.DataFrame]:
     records, usual, known = _records(path), tuple(names), dict.fromkeys(names)
-    while chunk := list(islice(records, max(_CELLS_AT_ONCE // len(names), 1))):
+    while chunk := list(islice(records, rows_at_once)):
         rows = [record.cells if record.names == usual else _aligned(path, record, known) for record in chunk]
         table = pd.DataFrame(rows, index=[record.line for record in chunk])
         for column, name in enumerate(names):

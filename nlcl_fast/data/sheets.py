@@ -2,21 +2,24 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from nlcl_fast.data.columns import column_key
 from nlcl_fast.data.json_lines import column_names, json_chunks
 from nlcl_fast.errors import InputError
 
+NUMERIC = ["number", "bool"]
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 50
-_CELLS_AT_ONCE = 500_000
+_CELLS_AT_ONCE, _LEAST_ROWS, _MOST_ROWS = 1_000_000, 256, 16_384
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 
@@ -30,15 +33,25 @@ class Sheet(NamedTuple):
     decimal: str = "."
 
 
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+
+
 def open_sheet(path: Path, landmarks: Collection[str], text: Collection[str]) -> Sheet:
     """The header is the first row that has one of the `landmarks`. Columns in `text` are never read as numbers."""
     with _explaining(path):
         is_json = path.suffix.lower() in (".jsonl", ".ndjson")
         sheet = _open_json_lines(path, text) if is_json else _open_csv(path, landmarks, text)
-    named = [name for name in sheet.names if name]
-    if len(set(named)) < len(named):
-        raise InputError(f"{path} has two columns named {next(name for name in named if named.count(name) > 1)!r}")
+    if repeated := [name for name, count in Counter(sheet.names).items() if name and count > 1]:
+        raise InputError(f"{path} has two columns named {repeated[0]!r}")
     return sheet._replace(chunks=_explained(path, sheet.chunks))
+
+
+def _rows_at_once(columns: int) -> int:
+    """pandas spends as long on each column of a chunk as on a few hundred cells."""
+    return min(max(_CELLS_AT_ONCE // columns, _LEAST_ROWS), _MOST_ROWS)
 
 
 def _too_long(path: Path, line: object) -> InputError:
@@ -51,7 +64,7 @@ def _explaining(path: Path) -> Iterator[None]:
         yield
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text; save it again as UTF-8") from None
-    except (csv.Error, pd.errors.ParserError) as error:
+    except pd.errors.ParserError as error:
         if overflow := re.search(r"fields in line (\d+)", str(error)):
             raise _too_long(path, overflow[1]) from None
         raise InputError(f"{path} is not a readable CSV file: {str(error).rpartition('error: ')[2].strip()}") from None
@@ -62,40 +75,50 @@ def _explained(path: Path, chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFr
         yield from chunks
 
 
-def _strip(chunk: pd.DataFrame) -> pd.DataFrame:
-    """In place: text loses the spaces around it, and a cell of spaces alone is empty."""
-    for column in chunk.select_dtypes(exclude=["number", "bool"]):
-        if (cells := chunk[column]).notna().any():
-            stripped = [cell.strip() or None if isinstance(cell, str) else cell for cell in cells.tolist()]
-            chunk[column] = pd.Series(stripped, chunk.index, object)
-    return chunk
+def _stripped(chunk: pd.DataFrame) -> pd.DataFrame:
+    """Text loses the spaces around it, and a cell of spaces alone is empty. The columns' order is not kept."""
+    text = chunk.select_dtypes(exclude=NUMERIC)
+    cells = [cell.strip() or None if isinstance(cell, str) else cell for cell in text.to_numpy(object).flat]
+    stripped = pd.DataFrame(np.fromiter(cells, object).reshape(text.shape), chunk.index, text.columns, object)
+    # A copy joins the columns of each dtype, so that later steps need not loop over them.
+    return pd.concat([chunk.select_dtypes(NUMERIC).copy(), stripped], axis=1)
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:  # Under a wrong separator, a long line is one cell, and past the module's limit for those.
+        return [line]
+
+
+def _readings(lines: list[str]) -> Iterator[_Header]:
+    """Each of the first lines under each separator, those that give more cells first."""
+    for number, line in enumerate(lines[:_LINES_SEARCHED], 1):
+        ways = [_Header(number, each, [*map(column_key, _cells(line, each))]) for each in _SEPARATORS]
+        yield from sorted((way for way in ways if any(way.names)), key=lambda way: -len(way.names))
+
+
+def _find_header(lines: list[str], landmarks: Collection[str]) -> _Header | None:
+    marked = next((header for header in _readings(lines) if not set(header.names).isdisjoint(landmarks)), None)
+    # Failing a landmark, the widest row is likelier to be the header than a title is.
+    return marked or max(_readings(lines), key=lambda header: sum(map(bool, header.names)), default=None)
 
 
 def _open_csv(path: Path, landmarks: Collection[str], text: Collection[str]) -> Sheet:
     with path.open(encoding="utf-8-sig") as file:
         lines = list(islice(file, 4 * _LINES_SEARCHED))
-    readings = [
-        (number, separator, [column_key(cell) for cell in _cells(line, separator)])
-        for number, line in enumerate(lines[:_LINES_SEARCHED], 1)
-        for separator in sorted(_SEPARATORS, key=lambda separator: -len(_cells(line, separator)))
-    ]
-    if not (readings := [reading for reading in readings if any(reading[2])]):
+    if not (header := _find_header(lines, landmarks)):
         raise InputError(f"{path} is empty")
-    # Failing a landmark, the widest row is likelier to be the header than a title is.
-    widest = max(readings, key=lambda reading: sum(map(bool, reading[2])))
-    header_line, separator, names = next((r for r in readings if not set(r[2]).isdisjoint(landmarks)), widest)
+    header_line, separator, names = header
 
     # 1,234 alone could be a thousand or one, so it decides nothing, and is later refused as not a number.
-    cells = [
+    cells = (
         cell
-        for line in (lines[header_line:] if separator != "," else ())
+        for line in lines[header_line:]
+        if separator != "," and "," in line
         for name, cell in zip(names, _cells(line, separator), strict=False)
         if name not in text
-    ]
+    )
     decimal = "," if any(_DECIMAL_COMMA.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in cells) else "."
     as_text = [column for column, name in enumerate(names) if name in text or not name]
     # pandas would drop the end of a first row that is too long, so spare columns catch it.
@@ -117,15 +140,14 @@ def _csv_chunks(
         skiprows=header_line,
         skip_blank_lines=False,
         skipinitialspace=True,
-        dtype=dict.fromkeys([*as_text, *spare], object),
+        converters=dict.fromkeys(as_text, str),  # Given any `dtype`, it would make a Series of every column.
         keep_default_na=False,
         na_values=[""],
         low_memory=False,
-        chunksize=max(_CELLS_AT_ONCE // spare.stop, 1),
+        chunksize=_rows_at_once(spare.stop),
     ) as reader:
-        for chunk in reader:
+        for chunk in map(_stripped, reader):
             chunk.index += header_line + 1
-            _strip(chunk)
             if (line := chunk[list(spare)].first_valid_index()) is not None:
                 raise _too_long(path, line)
             yield chunk.drop(columns=spare).dropna(how="all")
@@ -134,4 +156,4 @@ def _csv_chunks(
 def _open_json_lines(path: Path, text: Collection[str]) -> Sheet:
     if not (names := column_names(path, _LINES_SEARCHED)):
         raise InputError(f"{path} is empty")
-    return Sheet(path, names, map(_strip, json_chunks(path, names, text)))
+    return Sheet(path, names, map(_stripped, json_chunks(path, names, text, _rows_at_once(len(names)))))

@@ -12,14 +12,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nlcl_fast.data.columns import Columns, column_key
-from nlcl_fast.data.form import LARGEST_VALUE
+from nlcl_fast.data.form import LARGEST_VALUE, check_feature_count
 from nlcl_fast.data.samples import Faults, FileSamples, Samples, Scratch, SpooledSamples
-from nlcl_fast.data.sheets import Sheet, open_sheet
+from nlcl_fast.data.sheets import NUMERIC, Sheet, open_sheet
 from nlcl_fast.data.vocabulary import Label, as_labels
 from nlcl_fast.errors import InputError
 
 TRUE_LABEL = "true_label"
 _NAME_COLUMNS = "item", "id", "index", "unnamed: 0"
+_SWAP_MARKS = str.maketrans(",.", ".,")
 
 
 class Table(NamedTuple):
@@ -107,6 +108,7 @@ def _feature_columns(sheet: Sheet, columns: Columns, reserved: Sequence[str]) ->
     features = [column for name, column in positions.items() if name not in left_out]
     if not features:
         raise InputError(f"{sheet.path} has neither a column 'path' nor any features")
+    check_feature_count(len(features))
     names = [sheet.names[column] for column in features]
     # Without this, a first row of data would be taken for the header and lost.
     numeric = pd.to_numeric(pd.Series(names), errors="coerce").notna().all() and set(reserved).isdisjoint(positions)
@@ -147,25 +149,27 @@ def _labels(sheet: Sheet, chunk: pd.DataFrame, name: str) -> list[Label]:
     ]
 
 
+def _parsed(text: pd.DataFrame, decimal: str) -> pd.DataFrame:
+    """What is not a number becomes NaN."""
+    cells = text.to_numpy(object).ravel()
+    if decimal == ",":
+        cells = np.fromiter((cell.translate(_SWAP_MARKS) if isinstance(cell, str) else cell for cell in cells), object)
+    return pd.DataFrame(pd.to_numeric(cells, errors="coerce").reshape(text.shape), text.index, text.columns)
+
+
 def _numbers(
     sheet: Sheet, chunk: pd.DataFrame, features: list[int], skip_bad: bool
 ) -> tuple[NDArray[np.float32], Faults]:
-    numbers = chunk[features]
-    for column in numbers.select_dtypes(exclude=["number", "bool"]):
-        cells = numbers[column]
-        if sheet.decimal == ",":
-            cells = cells.astype(str).str.translate(str.maketrans(",.", ".,"))
-        numbers = numbers.copy(deep=False)
-        numbers[column] = pd.to_numeric(cells, errors="coerce")
+    cells = chunk[features]
+    parts = cells.select_dtypes(NUMERIC), _parsed(cells.select_dtypes(exclude=NUMERIC), sheet.decimal)
     with np.errstate(over="ignore"):  # What overflows is refused below.
-        values = np.ascontiguousarray(numbers.to_numpy(np.float32))
+        values = np.ascontiguousarray(pd.concat(parts, axis=1)[features].to_numpy(np.float32))
     usable, faults = abs(values) <= LARGEST_VALUE, {}
     for row in np.flatnonzero(~usable.all(1)).tolist():
         column = features[usable[row].argmin()]
         cell, place = chunk[column].iloc[row], f"{sheet.path}, line {chunk.index[row]}, column {sheet.names[column]!r}"
-        faults[row] = f"{place}: " + (
-            "it is empty" if pd.isna(cell) else f"{str(cell)!r} is not a plain, finite number"
-        )
+        empty = not isinstance(cell, list) and pd.isna(cell)
+        faults[row] = f"{place}: " + ("it is empty" if empty else f"{str(cell)!r} is not a plain, finite number")
         if not skip_bad:
             raise InputError(f"{faults[row]}; repair it, or see --skip-bad, --ignore-column and --path-column")
     return np.where(usable, values, np.nan) if faults else values, faults

@@ -16,7 +16,7 @@ from tests.data.helpers import labels_of, samples_of
 
 @pytest.fixture(params=[1, 1000], ids=["row by row", "whole"])
 def table(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(sheets, "_CELLS_AT_ONCE", request.param)
+    monkeypatch.setattr(sheets, "_rows_at_once", lambda _: request.param)
 
     def read(text, name="data.csv", **columns):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -41,6 +41,21 @@ def test_a_table_as_people_save_it(table, text):
     part = table(text)
     assert (samples_of(part).tolist(), labels_of(part)) == ([[1.5, 2], [-3, 40]], ["owl", "fox"])
     assert (part.samples.columns, part.samples.items(part.rows)) == (("a", "b"), ["0", "1"])
+
+
+def test_truth_values_beside_decimal_commas_and_an_empty_row(table):
+    assert samples_of(table("a;b;label\n1,5;True;owl\n;;\n2;False;fox\n")).tolist() == [[1.5, 1], [2, 0]]
+
+
+def test_lines_and_cells_beyond_the_csv_modules_limit(table):
+    header, cells = ";".join(f"feature {n}" for n in range(500)), f"2.{'0' * 300};" * 500
+    assert samples_of(table(f"{header};label\n{cells}owl\n")).tolist() == [[2] * 500]
+    assert samples_of(table(f"a,note,label\n1,{'x' * 200_000},owl\n", ignored=("note",))).tolist() == [[1]]
+
+
+def test_too_many_features_are_refused_before_any_row_is_read(table):
+    with pytest.raises(InputError, match="1 to 100,000 features, not 100,001"):
+        table(",".join(f"x{n}" for n in range(100_001)) + ',label\n"')
 
 
 def test_labels_that_look_like_missing_values(table):
@@ -102,6 +117,7 @@ def test_json_lines_whose_types_vary(table):
         ('{"a": 1, "label": 1}\n{"a": 1, "label": 0.5}\n', "line 2: the label 0.5"),
         ('{"a": 1, "label": 1}\n{"a": 1, "label": "1"}\n', "mix numbers and text"),
         ('{"a": [1, 2], "label": 1}\n{"a": [1], "label": 1}\n', r"line 2, column 'a\[1\]': it is empty"),
+        ('{"a": [[1, 2]], "label": 1}\n', r"line 1, column 'a\[0\]': '\[1, 2\]' is not a plain"),
     ],
 )
 def test_a_bad_table_is_located(table, text, message):
