@@ -8,10 +8,10 @@ _VARIANCE_FLOOR = 5e-4
 
 
 def _moments(values: Tensor, shares: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The mass, mean and variance of each component, from its `[2, samples]` shares."""
-    mass = shares.sum(1, keepdim=True) + 1e-10
-    mean = (shares * values).sum(1, keepdim=True) / mass
-    return mass, mean, (shares * (values - mean).square()).sum(1, keepdim=True) / mass
+    """The mass, mean and variance of each component, from its `[2, ..., samples]` shares."""
+    mass = shares.sum(-1, keepdim=True) + 1e-10
+    mean = (shares * values).sum(-1, keepdim=True) / mass
+    return mass, mean, (shares * (values - mean).square()).sum(-1, keepdim=True) / mass
 
 
 def lower_gaussian(values: Tensor, members: Tensor) -> Tensor:
@@ -28,11 +28,11 @@ def lower_gaussian(values: Tensor, members: Tensor) -> Tensor:
 
 
 def upper_beta(values: Tensor) -> Tensor:
-    """The posterior of the upper of two Betas, fitted between the 5th and 95th percentiles.
+    """The posterior of the upper of two Betas, fitted to each row between its 5th and 95th percentiles.
 
     It is held at its peak for higher values. Where the values are too few or too alike to fit, it is one.
     """
-    low, high = values.quantile(values.new_tensor([0.05, 0.95]))
+    low, high = values.quantile(values.new_tensor([0.05, 0.95]), -1, keepdim=True)
     scaled = ((values.double() - low) / (high - low)).nan_to_num(0)
     inside, scaled = (scaled > 0) & (scaled < 1), scaled.clamp(0.001, 0.999)
 
@@ -42,5 +42,6 @@ def upper_beta(values: Tensor) -> Tensor:
         concentration = mean * (1 - mean) / variance - 1
         betas = torch.distributions.Beta(mean * concentration, (1 - mean) * concentration, validate_args=False)
         shares = (mass.log() + betas.log_prob(scaled)).softmax(0)
-    upper = shares[mean.argmax()]
-    return upper.where(scaled < scaled[upper.argmax()], upper.max()).nan_to_num(1).to(values.dtype)
+    upper = shares[0].where(mean[0] >= mean[1], shares[1])
+    peak, at = upper.max(-1, keepdim=True)
+    return upper.where(scaled < scaled.gather(-1, at), peak).nan_to_num(1).to(values.dtype)

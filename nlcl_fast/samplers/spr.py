@@ -16,26 +16,33 @@ from nlcl_fast.samplers.store import EMPTY, Columns, SlotStore
 MAX_FILTERED = 8192
 """The graphs take the square of this."""
 _GRAPHS = 5
+_SMALL_CLASS = 256
+"""Up to this size, all of a class's graphs are one batch."""
 _POWER_ITERATIONS = 50
 
 
-def centrality(graph: Tensor) -> Tensor:
-    """The leading eigenvector of a symmetric matrix with positive entries."""
-    vector = graph.new_ones(len(graph))
+def centrality(graphs: Tensor) -> Tensor:
+    """The leading eigenvector of each symmetric matrix with positive entries."""
+    vectors = graphs.new_ones(*graphs.shape[:-1], 1)
     for _ in range(_POWER_ITERATIONS):
-        vector = normalize(graph @ vector + vector, dim=0)  # The shift stops a two-sided graph from oscillating.
-    return vector
+        vectors = normalize(graphs @ vectors + vectors, dim=-2)  # The shift stops a two-sided graph from oscillating.
+    return vectors.squeeze(-1)
+
+
+def _random_graphs(similarity: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    edges = (torch.rand(count, *similarity.shape, device=similarity.device, generator=generator) < similarity).triu(1)
+    return torch.where(edges | edges.mT, 1.0, 1e-5)
 
 
 def clean_chances(features: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
     """Averaged over random graphs, in which classmates are joined with the chance of their cosine similarity."""
-    chances = torch.zeros(len(labels), dtype=torch.float32, device=labels.device)
-    for label in labels.unique():
+    chances = torch.ones(len(labels), dtype=torch.float32, device=labels.device)
+    classes, sizes = labels.unique(return_counts=True)
+    for label in classes[sizes > 2]:  # Fewer leave no value between the percentiles to fit.
         directions = normalize(features[members := labels == label].float())
-        similarity = directions @ directions.T
-        for _ in range(_GRAPHS):
-            edges = (torch.rand(similarity.shape, device=labels.device, generator=generator) < similarity).triu(1)
-            chances[members] += upper_beta(centrality(torch.where(edges | edges.T, 1.0, 1e-5))) / _GRAPHS
+        similarity, at_once = directions @ directions.T, _GRAPHS if len(directions) <= _SMALL_CLASS else 1
+        ranks = [centrality(_random_graphs(similarity, at_once, generator)) for _ in range(_GRAPHS // at_once)]
+        chances[members] = upper_beta(torch.cat(ranks)).mean(0)
     return chances
 
 
