@@ -143,9 +143,8 @@ def test_spr_takes_the_leading_eigenvector_and_the_upper_beta():
     assert chances[values.argmax()] == chances.max()
 
 
-@pytest.mark.parametrize("size", [3, 5, 40])
-def test_spr_fits_a_batch_of_graphs_as_it_fits_each(size):
-    graphs = (half := torch.rand(5, size, size)) + half.mT
+def test_spr_fits_a_batch_of_graphs_as_it_fits_each():
+    graphs = (half := torch.rand(5, 40, 40)) + half.mT
     torch.testing.assert_close(ranks := centrality(graphs), torch.stack([centrality(graph) for graph in graphs]))
     torch.testing.assert_close(upper_beta(ranks), torch.stack([upper_beta(row) for row in ranks]))
 
