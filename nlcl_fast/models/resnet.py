@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from nlcl_fast.branches import together
 from nlcl_fast.models.layers import GlobalMean, Norm, conv_norm, convolution
 
 _LARGEST_SMALL_SIDE = 64
@@ -18,7 +19,7 @@ class Block(nn.Module):
         self.shortcut = nn.Identity() if same_shape else conv_norm(inputs, outputs, 1, stride, relu=ntd, eps=eps)
 
     def forward(self, features: Tensor) -> Tensor:
-        body, shortcut = self.body(features), self.shortcut(features)
+        shortcut, body = together(lambda: self.shortcut(features), lambda: self.body(features))
         return self.norm(body) + shortcut if self._ntd else self.norm(body, shortcut)
 
 
@@ -33,7 +34,10 @@ class PreActivationBlock(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         activated = self.activate(features)
-        return self.body(activated) + (features if self.shortcut is None else self.shortcut(activated))
+        shortcut, body = together(
+            lambda: features if self.shortcut is None else self.shortcut(activated), lambda: self.body(activated)
+        )
+        return body + shortcut
 
 
 def resnet(
