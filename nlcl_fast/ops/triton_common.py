@@ -1,5 +1,6 @@
 """What the Triton kernels share: launching, tiling rows, the softmax, unit rows, and the order of floats."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -23,20 +24,40 @@ def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> No
             kernel[grid](*args, **options)
 
 
+def launch_early(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
+    """From Hopper on, start the kernel while the one before it is ending. It must call `await_inputs` first."""
+    launch(kernel, grid, *args, launch_pdl=_can_launch_early(args[0].device), **options)
+
+
+@cache
+def _can_launch_early(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0)
+
+
+@triton.jit
+def await_inputs() -> None:
+    if tl.target_info.cuda_capability_geq(9):
+        tl.extra.cuda.gdc_wait()
+        tl.extra.cuda.gdc_launch_dependents()
+
+
 def next_power_of_2(value: int) -> int:
     return 1 << max(value - 1, 0).bit_length()
 
 
-def launch_rows(kernel: Any, rows: int, classes: int, *args: Any, depth: int = 1) -> None:
+def launch_rows(kernel: Any, rows: int, classes: int, *args: Any, depth: int = 1, held: int = 0) -> None:
     """Launch a row-wise kernel, which takes `rows, classes, ROWS, BLOCK` last. Short rows share a program.
 
-    The kernel loads `depth` tiles at once for each row.
+    The kernel loads `depth` tiles at once for each row. A row of up to `held` classes is a single tile.
     """
     # Warps that share a row wait for each other at every sum, so only long rows get several.
     block, together = min(next_power_of_2(classes), (1 if classes <= 1024 else 4) * _ELEMENTS_A_WARP), 1
     if (size := block * depth) < _ELEMENTS_A_WARP:
         together = next_power_of_2(min(_TILE_ELEMENTS // size, max(rows // PROGRAMS_TO_FILL_A_GPU, 128 // size)))
     warps = min(max(together * size // _ELEMENTS_A_WARP, 1), 8)
+    if block < classes <= held:
+        block = next_power_of_2(classes)
+        warps = block // (2 * _ELEMENTS_A_WARP)
     launch(kernel, (-(-rows // together),), *args, rows, classes, ROWS=together, BLOCK=block, num_warps=warps)
 
 

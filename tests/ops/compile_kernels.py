@@ -40,7 +40,7 @@ def launch_typical_sizes(dtype):
 
     run(ops.balanced_evict, torch.zeros(9000).long(), torch.zeros(9000, dtype=dtype), 8999)
 
-    for side, real in (2, None), (32, torch.ones(2, dtype=torch.bool)):
+    for side, real in (2, None), (130, torch.ones(2, dtype=torch.bool)):
         features = torch.zeros(2, 64, side, side, dtype=dtype, requires_grad=True)
         layer = partial(ops.batch_norm, features, *torch.ones(4, 64), backend="triton")
         layer(shortcut=features, relu=True, training=True, real=real).sum().backward()
@@ -84,6 +84,8 @@ def main(capability):
             compiled = kernel.warmup(*args, grid=grid, **options)
             assert compiled.asm["cubin"]
             assert compiled.metadata.shared <= SHARED_MEMORY, kernel.__name__
+            if capability >= 90:
+                assert ("launch_pdl" in options) == ("griddepcontrol.wait" in compiled.asm["ptx"]), kernel.__name__
             print(kernel.__name__)
 
         return launch

@@ -12,7 +12,7 @@ from nlcl_fast.ops.balanced_evict import FEW_EVICTIONS
 from nlcl_fast.ops.balanced_evict.shortlist import evict_few
 from nlcl_fast.ops.triton_common import NAN_KEY, launch, next_power_of_2, sort_key
 
-_OWN, _OTHERS, _WARPS = 8, 256, 4
+_OWN, _OTHERS, _WARPS = 4, 1024, 8
 _PAIRS_AN_EVICTION = 2**18
 """An estimate of how many comparisons take as long as each of `shortlist`'s evictions."""
 NEVER_KEPT = tl.constexpr(0x7FFFFFFF)

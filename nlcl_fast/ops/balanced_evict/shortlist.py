@@ -9,9 +9,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nlcl_fast.ops.triton_common import NAN_KEY, launch, next_power_of_2, sort_key
+from nlcl_fast.ops.triton_common import NAN_KEY, await_inputs, launch, launch_early, next_power_of_2, sort_key
 
-_BLOCK, _WARPS = 2048, 4
+_BLOCK, _WARPS = 1024, 4
 _COMMON, _DIRECT = tl.constexpr(32), tl.constexpr(2**16)
 """Labels below the first are added up within each block. Those from the second on are hashed."""
 _MOST, _MOST_LABEL = tl.constexpr(2**31 - 1), tl.constexpr(2**63 - 1)
@@ -94,6 +94,7 @@ def _shortlist(
     BLOCK: tl.constexpr,
 ) -> None:
     """Takes `count` samples, or `candidates` that name them. Without a `shortlist` to write, its victims are final."""
+    await_inputs()
     index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     present = index < count
     if candidates is not None:
@@ -132,5 +133,5 @@ def evict_few(labels: Tensor, scores: Tensor, capacity: int, ties_by_score: bool
         blocks = -(-count // _BLOCK)
         shortlist = memory.new_empty(blocks * turns) if blocks > 1 else None
         args = *samples, candidates, count, shortlist, keep, slots, arrivals, capacity, ties_by_score, turns, _BLOCK
-        launch(_shortlist, (blocks,), *args, num_warps=_WARPS)
+        launch_early(_shortlist, (blocks,), *args, num_warps=_WARPS)
         candidates, count = shortlist, 0 if shortlist is None else len(shortlist)

@@ -11,11 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nlcl_fast.ops.triton_common import PROGRAMS_TO_FILL_A_GPU, launch
-
-_MOST_PIXELS_IN_ONE_SPAN = 1024
-_NARROW_TILE, _WIDE_TILE = (256, 8), (64, 32)
-"""Pixels and channels. Narrow tiles give one span enough programs, and wide ones read memory faster."""
+from nlcl_fast.ops.triton_common import PROGRAMS_TO_FILL_A_GPU, await_inputs, launch_early
 
 
 @triton.jit
@@ -91,7 +87,7 @@ def _sum_span(
     if upstream is not None:
         _scale, gain, shift = _scaling(layer, _load(centres + channels, channel, exists), channel, exists)
     firsts, seconds = tl.zeros([PIXELS, CHANNELS], tl.float32), tl.zeros([PIXELS, CHANNELS], tl.float32)
-    for offset in range(0, span, PIXELS):
+    for offset in tl.range(0, span, PIXELS, num_stages=3):
         pixel, at, mask = _tile(tl.program_id(1) * span + offset, pixels, channels, PIXELS, CHANNELS)
         deviation = _load(features, at, mask) - centre
         if upstream is None:
@@ -117,6 +113,7 @@ def _sum_spans(
     PIXELS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
+    await_inputs()
     channels = sizes[1]
     channel, exists = _own_channels(channels, CHANNELS)
     first, second = _sum_span(features, centres, upstream, activated, real, layer, sizes, PIXELS, CHANNELS)
@@ -168,6 +165,7 @@ def _batch_norm(
     PIXELS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
+    await_inputs()
     pixels, channels, area, span = sizes
     channel, exists = _own_channels(channels, CHANNELS)
     writes = exists & (tl.program_id(1) == 0)
@@ -189,7 +187,7 @@ def _batch_norm(
     tl.store(statistics + channels + channel, variance, mask=writes)
 
     _scale, gain, shift = _scaling(layer, variance, channel, exists)
-    for offset in range(0, span, PIXELS):
+    for offset in tl.range(0, span, PIXELS, num_stages=3):
         _, at, mask = _tile(tl.program_id(1) * span + offset, pixels, channels, PIXELS, CHANNELS)
         value = (_load(features, at, mask) - mean) * gain + shift
         if shortcut is not None:
@@ -215,6 +213,7 @@ def _batch_norm_backward(
     PIXELS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
+    await_inputs()
     pixels, channels, area, span = sizes
     channel, exists = _own_channels(channels, CHANNELS)
     mean = _load(statistics, channel, exists)
@@ -229,7 +228,7 @@ def _batch_norm_backward(
 
     share = _share(real, pixels, area)
     tilt, lift = share * scale * of_weight, share * of_bias
-    for offset in range(0, span, PIXELS):
+    for offset in tl.range(0, span, PIXELS, num_stages=3):
         pixel, at, mask = _tile(tl.program_id(1) * span + offset, pixels, channels, PIXELS, CHANNELS)
         deviation = _load(features, at, mask) - mean
         passed = _passed(upstream, activated, deviation * gain + shift, layer[3], at, mask)
@@ -242,24 +241,43 @@ def _batch_norm_backward(
             tl.store(to_features + at, gradient * gain, mask=mask)
 
 
+class _Layout(NamedTuple):
+    """A tile's pixels and channels, the warps that share it, and about how many programs there are."""
+
+    pixels: int
+    channels: int
+    warps: int
+    programs: int
+
+
+def _layout(pixels: int, channels: int, summed: bool) -> _Layout:
+    """The fastest on Hopper, for ResNet-18's layers and batches of 16 to 192."""
+    if not summed:
+        return _Layout(64, 32, 4, 2 * PROGRAMS_TO_FILL_A_GPU)
+    if pixels <= 512:  # One span needs no launch for its sums, and narrow tiles give it enough programs.
+        return _Layout(256, 8, 4, 1)
+    programs = PROGRAMS_TO_FILL_A_GPU // (2 if pixels * channels <= 2**22 else 1)
+    return _Layout(64, 32, 4, programs) if pixels * channels <= 2**21 else _Layout(128, 32, 8, programs)
+
+
 class _Plan(NamedTuple):
     grid: tuple[int, int]
+    warps: int
     last_arguments: tuple[Any, ...]
 
     @classmethod
     def of(cls, features: Tensor, weight: Tensor, bias: Tensor, eps: float, relu: bool, summed: bool) -> "_Plan":
         pixels, channels = features.shape[:3].numel(), features.shape[3]
-        alone = summed and pixels <= _MOST_PIXELS_IN_ONE_SPAN
-        tile_pixels, tile_channels = tile = _NARROW_TILE if alone else _WIDE_TILE
-        blocks = max(-(-channels // tile_channels), 1)
-        spans = 1 if alone else max(PROGRAMS_TO_FILL_A_GPU * (1 if summed else 8) // blocks, 1)
-        span = max(-(-pixels // (spans * tile_pixels)), 1) * tile_pixels
+        layout = _layout(pixels, channels, summed)
+        blocks = max(-(-channels // layout.channels), 1)
+        spans = max(layout.programs // blocks, 1)
+        span = max(-(-pixels // (spans * layout.pixels)), 1) * layout.pixels
         layer = *_dense(weight, bias), eps, 0.0 if relu else -torch.inf
         sizes = pixels, channels, features.shape[1:3].numel(), span
-        return cls((blocks, max(-(-pixels // span), 1)), (layer, sizes, *tile))
+        return cls((blocks, max(-(-pixels // span), 1)), layout.warps, (layer, sizes, layout.pixels, layout.channels))
 
     def launch(self, kernel: Any, *args: Any) -> None:
-        launch(kernel, self.grid, *args, *self.last_arguments)
+        launch_early(kernel, self.grid, *args, *self.last_arguments, num_warps=self.warps)
 
     def sums(self, features: Tensor, *others: Tensor | None) -> Tensor | None:
         if self.grid[1] == 1:

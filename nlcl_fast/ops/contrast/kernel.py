@@ -16,7 +16,8 @@ from nlcl_fast.ops.triton_common import (
     LOWEST,
     PADDING,
     PROGRAMS_TO_FILL_A_GPU,
-    launch,
+    await_inputs,
+    launch_early,
     load_unit,
     next_power_of_2,
     own_rows,
@@ -57,6 +58,7 @@ def _unit_rows(
     PIECES: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
+    await_inputs()
     row = tl.program_id(0).to(tl.int64)
     unit, scale = load_unit(values + row * row_stride, stride, width, WIDTH)
     pieces = _in_pieces(unit)
@@ -116,6 +118,7 @@ def _contrast(
 
     Forward, the weights are the softmax's numerators. Given an upstream gradient, they are the scores' gradients.
     """
+    await_inputs()
     row, part, chunk = own_rows(rows, ROWS), tl.program_id(1).to(tl.int64), tl.program_id(2) * CHUNK
     mine = _load_chunk(own, row, chunk, PIECES, WIDTH, CHUNK)
     if own_tags is not None:
@@ -197,6 +200,7 @@ def _finish(
     WIDTH: tl.constexpr,
 ) -> None:
     """Merges one row's parts. Its partner is its one positive: the prototype at its label, or else its key."""
+    await_inputs()
     row, rows, columns = tl.program_id(0).to(tl.int64), tl.num_programs(0).to(tl.int64), tl.arange(0, WIDTH)
     place = row * PARTS + tl.arange(0, PARTS)
     unit, scale = load_unit(own + row * row_stride, stride, width, WIDTH)
@@ -239,6 +243,7 @@ def _finish(
 
 @triton.jit
 def _average(statistics: tl.tensor, mean: tl.tensor, counted: tl.tensor, rows: tl.tensor, BLOCK: tl.constexpr) -> None:
+    await_inputs()
     losses, taking_part = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.int32)
     for first in range(0, rows, BLOCK):
         row = first + tl.arange(0, BLOCK).to(tl.int64)
@@ -264,7 +269,8 @@ def _sides(anchors: Tensor, labels: Tensor | None, candidates: Tensor | None) ->
     def units_of(values: Tensor, tags: Tensor | None) -> Tensor:
         units = values.new_empty(values.shape[0], *shape, dtype=torch.float16)
         warps = min(max(padded // 256, 1), 8)
-        launch(_unit_rows, values.shape[:1], values, *values.stride(), units, tags, width, *shape, num_warps=warps)
+        args = values, *values.stride(), units, tags, width, *shape
+        launch_early(_unit_rows, values.shape[:1], *args, num_warps=warps)
         return units
 
     first = _Side(units_of(anchors, None), None if labels is None else labels.contiguous())
@@ -284,7 +290,7 @@ def _sweep(
     parts = next_power_of_2(min(tiles // 2, PROGRAMS_TO_FILL_A_GPU // max(blocks, 1), _FINISHED_AT_ONCE // width))
     sums = own.units.new_empty(rows, parts, 4, dtype=torch.float32) if upstream is None else None
     pulls = own.units.new_empty(rows, parts, width, dtype=torch.float32) if pulled else None
-    launch(
+    launch_early(
         _contrast,
         (blocks, parts, width // chunk if pulled else 1),
         *(*own, *others, statistics, upstream, 0 if upstream is None else upstream.stride(0)),
@@ -317,8 +323,8 @@ def contrast(
     partners = candidates if keys is None else keys
     layout = (0, 0, 0) if partners is None else (*partners.stride(), partners.shape[0])
     args = anchors, *anchors.stride(), own.tags, partners, *layout, sums, pulls, statistics, slopes
-    launch(_finish, anchors.shape[:1], *args, anchors.shape[1], 1 / temperature, parts, own.units.shape[2])
-    launch(_average, (1,), statistics, mean, counted, anchors.shape[0], 4096, num_warps=8)
+    launch_early(_finish, anchors.shape[:1], *args, anchors.shape[1], 1 / temperature, parts, own.units.shape[2])
+    launch_early(_average, (1,), statistics, mean, counted, anchors.shape[0], 4096, num_warps=8)
 
 
 def contrast_backward(
@@ -334,4 +340,4 @@ def contrast_backward(
     _, pulls, parts = _sweep(own, others, 1 / temperature, True, statistics, upstream)
     source = anchors if candidates is None else candidates
     args = source, *source.stride(), None, None, 0, 0, 0, None, pulls, None, gradient
-    launch(_finish, source.shape[:1], *args, source.shape[1], 1 / temperature, parts, own.units.shape[2])
+    launch_early(_finish, source.shape[:1], *args, source.shape[1], 1 / temperature, parts, own.units.shape[2])

@@ -99,7 +99,8 @@ def _launch(
 ) -> None:
     rows, classes = logits.shape
     tables = [table if table is None else table.contiguous() for table in tables]
-    launch_rows(_sift_loss, rows, classes, logits, *logits.stride(), *tables, flatten, *spread(upstream, rows), out)
+    inputs = logits, *logits.stride(), *tables, flatten
+    launch_rows(_sift_loss, rows, classes, *inputs, *spread(upstream, rows), out, held=0 if upstream is None else 2**10)
 
 
 def sift_loss(
