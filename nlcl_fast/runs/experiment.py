@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from nlcl_fast.engine.libraries import loading_libraries
 from nlcl_fast.errors import InputError
 from nlcl_fast.learner import scores, storage
 from nlcl_fast.learner.core import Core
@@ -39,7 +40,8 @@ class Experiment:
         self._digests: dict[int | None, int] = {}
         self.core = core = _learner(config, checkpoint)
         columns = config.columns._replace(features=core.form.columns if core.form else None)
-        stream, self._truth, style = open_stream(config, columns, source)
+        with loading_libraries(core.engine):
+            stream, self._truth, style = open_stream(config, columns, source)
         truth = self._truth.labels
         self._label_noise = None if truth is None else 100 * float((truth != stream.arrivals.labels).mean())
         self.stream = privileges.as_told(core, stream, self._truth)
