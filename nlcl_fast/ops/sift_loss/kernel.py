@@ -99,8 +99,7 @@ def _launch(
 ) -> None:
     rows, classes = logits.shape
     tables = [table if table is None else table.contiguous() for table in tables]
-    inputs = logits, *logits.stride(), *tables, flatten
-    launch_rows(_sift_loss, rows, classes, *inputs, *spread(upstream, rows), out, held=0 if upstream is None else 2**10)
+    launch_rows(_sift_loss, rows, classes, logits, *logits.stride(), *tables, flatten, *spread(upstream, rows), out)
 
 
 def sift_loss(

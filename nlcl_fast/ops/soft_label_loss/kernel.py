@@ -52,9 +52,8 @@ def _soft_label_loss(
 def _launch(logits: Tensor, targets: Tensor, upstream: Tensor | None, out: Tensor) -> None:
     rows, classes = logits.shape
     inputs = logits, *logits.stride(), targets, *targets.stride()
-    launch_rows(
-        _soft_label_loss, rows, classes, *inputs, *spread(upstream, rows), out, held=0 if upstream is None else 2**14
-    )
+    held = 0 if upstream is None else 2**14  # The gradient reads each row twice, and finds a single tile still cached.
+    launch_rows(_soft_label_loss, rows, classes, *inputs, *spread(upstream, rows), out, held=held)
 
 
 def soft_label_loss(logits: Tensor, targets: Tensor, losses: Tensor) -> None:
