@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from nlcl_fast.engine import pointwise
+
 
 class WeightsAside(TorchFunctionMode):
     """While it is active, convolutions cast their weights on the `side` stream, and later find their gradients there.
@@ -31,15 +33,18 @@ class WeightsAside(TorchFunctionMode):
         main = torch.cuda.current_stream()
         if torch.is_autocast_enabled(inputs.device.type):
             inputs = inputs.to(torch.get_autocast_dtype(inputs.device.type))
+        stem = pointwise.is_stem(inputs, weight, geometry)
         with torch.cuda.stream(self._side):
-            weight = weight.to(inputs.dtype)
+            weight = (pointwise.stem_weight(weight) if stem else weight).to(inputs.dtype)
+        if stem:
+            inputs, geometry = pointwise.stem_inputs(inputs), pointwise.GEOMETRY
         main.wait_stream(self._side)
         weight.record_stream(main)
         if not (torch.is_grad_enabled() and weight.requires_grad):
-            return torch.conv2d(inputs, weight, None, *geometry)
+            return pointwise.convolve(inputs, weight, geometry)
 
         inputs.record_stream(self._side)
-        call = _Call(inputs, weight, geometry, torch.conv2d(inputs.detach(), weight.detach(), None, *geometry))
+        call = _Call(inputs, weight, geometry, pointwise.convolve(inputs.detach(), weight.detach(), geometry))
         with torch.cuda.stream(self._side):
             relay = _Gradient.apply(call, weight, None)
         return _Gradient.apply(call, inputs, relay)

@@ -1,14 +1,15 @@
 import gc
 from contextlib import nullcontext
 from copy import deepcopy
-from importlib import import_module
 
 import pytest
 import torch
 
+from nlcl_fast import branches
 from nlcl_fast.engine import SGD, Engine, Muon, split_hidden, together
 from nlcl_fast.engine.convolutions import WeightsAside
 from nlcl_fast.models import build_model
+from nlcl_fast.models.layers import convolution
 from tests.tape import fake_streams
 
 
@@ -35,6 +36,25 @@ def test_weights_aside_change_no_first_or_second_derivative(device, side):
     torch.testing.assert_close(derivatives(WeightsAside(side)), derivatives(nullcontext()))
 
 
+@pytest.mark.parametrize(("channels", "size", "stride"), [(1, 3, 1), (3, 3, 1), (4, 3, 1), (3, 3, 2), (64, 1, 2)])
+@pytest.mark.parametrize("shape", [(7, 10), (1, 1)])
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+def test_a_convolution_recast_as_pointwise_is_the_same(device, side, channels, size, stride, shape, layout):
+    """Small whole numbers leave nothing to round."""
+    layer = convolution(channels, 8, size, stride).to(device, memory_format=layout)
+    layer.weight.detach().random_(-1, 2)
+    inputs = torch.randint(-1, 2, (2, channels, *shape), device=device).float().contiguous(memory_format=layout)
+
+    def result_and_gradient(mode):
+        if device == "cuda":
+            torch.cuda.synchronize()
+        with torch.autocast(device, torch.bfloat16), mode:
+            out = layer(inputs)
+        return out, torch.autograd.grad(out, layer.weight, out.sign())
+
+    torch.testing.assert_close(result_and_gradient(WeightsAside(side)), result_and_gradient(nullcontext()))
+
+
 def test_results_come_in_the_order_of_the_calls(device):
     x = torch.zeros((), device=device)
     step = Engine(device).graphed(lambda x: torch.stack(together(*[lambda n=n: x + n for n in range(6)])))
@@ -46,7 +66,6 @@ def test_results_come_in_the_order_of_the_calls(device):
 @pytest.mark.parametrize("name", ["resnet18", "resnet18-ntd", "preact-resnet18"])
 @pytest.mark.parametrize("muon", [False, True])
 def test_a_graph_with_branches_trains_exactly_as_one_stream_does(monkeypatch, name, muon):
-    monkeypatch.setattr(import_module("nlcl_fast.ops.batch_norm"), "_WORTH_A_LAUNCH", 0)  # The same kernels for both.
     engine = Engine("cuda")
     first = engine.place(build_model(name, (3, 32, 32), 10, 0))
     batches = torch.randn(12, 16, 3, 32, 32, device="cuda")
@@ -63,7 +82,9 @@ def test_a_graph_with_branches_trains_exactly_as_one_stream_does(monkeypatch, na
                 step(batch.contiguous(memory_format=torch.channels_last))
         return model.state_dict()
 
-    eager = trained(deepcopy(first), lambda step: step)
+    with monkeypatch.context() as patch, branches.branching_from(torch.cuda.current_stream()):
+        patch.setattr(branches, "_stream", lambda parent, _lane: parent)
+        eager = trained(deepcopy(first), lambda step: step)
     torch.testing.assert_close(trained(first, engine.graphed), eager, rtol=0, atol=0)
 
 
