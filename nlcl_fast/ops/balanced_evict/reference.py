@@ -18,14 +18,12 @@ def balanced_evict(labels: Tensor, scores: Tensor, capacity: int, ties_by_score:
     index = torch.arange(count, device=labels.device)
 
     # Every order below runs from the longest-lived sample to the first one evicted.
-    by_class = _then_by(_then_by(index.flip(0), scores), labels)
-    grouped = labels[by_class]
+    by_class = _then_by(_then_by(index.flip(0), scores), labels, descending=True)
+    grouped = ~labels[by_class]
     level = torch.empty_like(index).scatter(0, by_class, index - torch.searchsorted(grouped, grouped))
-    level = torch.where(labels < 0, count + 1, torch.where(scores.isnan(), count, level))
+    level = torch.where(labels < 0, count + 1, torch.where(scores.isnan(), count, level)).int()
 
-    order = _then_by(index.flip(0), labels, descending=True)
-    if ties_by_score:
-        order = _then_by(order, scores)
+    order = _then_by(by_class, scores) if ties_by_score else by_class
     keep = torch.empty_like(labels, dtype=torch.bool).scatter(0, _then_by(order, level), index < capacity) & (
         labels >= 0
     )
