@@ -48,22 +48,6 @@ inline const Index* indices(Array array, Index count, Index limit, bool padded =
   return values;
 }
 
-// The gradient that reaches each row's loss, given either those or the one that reaches their mean.
-class Upstream {
- public:
-  Upstream(Array array, Index rows)
-      : of_mean_(array.rank() == 0),
-        values_(of_mean_ ? input<float>(array, {}) : input<float>(array, {rows})),
-        rows_(rows) {}
-
-  float operator[](Index row) const { return of_mean_ ? *values_ / float(rows_) : values_[row]; }
-
- private:
-  const bool of_mean_;
-  const float* values_;
-  const Index rows_;
-};
-
 // A tensor of float32, float16, bfloat16 or uint8, which kernels read and write as float32.
 class Reals {
  public:

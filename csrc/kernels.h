@@ -33,12 +33,11 @@ void max_pool_backward(Array features, Array upstream, Array gradient, int threa
 void mean_split(Array losses, Index lowest, Index highest, std::optional<float> threshold, Array clean,
                 Array clean_picks, Array noisy_picks, int threads);
 void queue_push(Array queue, Array queue_labels, Array pushed, Array features, Array labels, int threads);
+void scale_rows(Array slopes, Array weights, int threads);
 void sift_loss(Array logits, Array labels, Array prior, Array noise, OptionalArray alike, OptionalArray alike_weights,
-               float flatten, Array losses, int threads);
-void sift_loss_backward(Array logits, Array labels, Array prior, Array noise, OptionalArray alike,
-                        OptionalArray alike_weights, float flatten, Array upstream, Array gradient, int threads);
-void soft_label_loss(Array logits, Array targets, Array losses, int threads);
-void soft_label_loss_backward(Array logits, Array targets, Array upstream, Array gradient, int threads);
+               float flatten, bool averaged, bool with_slopes, Array losses, Array slopes, int threads);
+void soft_label_loss(Array logits, Array targets, bool averaged, bool with_slopes, Array losses, Array slopes,
+                     int threads);
 void tta_loss(Array logits, Array labels, Array losses, int threads);
 void update_prototypes(Array prototypes, Array features, Array labels, Array gate, float momentum, int threads);
 

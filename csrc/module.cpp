@@ -44,10 +44,9 @@ PYBIND11_MODULE(_native, module) {
   bind("max_pool_backward", max_pool_backward);
   bind("mean_split", mean_split);
   bind("queue_push", queue_push);
+  bind("scale_rows", scale_rows);
   bind("sift_loss", sift_loss);
-  bind("sift_loss_backward", sift_loss_backward);
   bind("soft_label_loss", soft_label_loss);
-  bind("soft_label_loss_backward", soft_label_loss_backward);
   bind("tta_loss", tta_loss);
   bind("update_prototypes", update_prototypes);
   py::class_<Ranking>(module, "Ranking", py::module_local())

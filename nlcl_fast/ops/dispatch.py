@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nlcl_fast.ops.backends import Backend, resolve
-from nlcl_fast.ops.tensors import Reduction, reduce, tracing
+from nlcl_fast.ops.tensors import tracing
 
 _LIBRARY = torch.library.Library("nlcl_fast", "DEF")
 _ANY_ROWS, NO_TRITON = 2**31 - 1, -1
@@ -58,11 +58,11 @@ class Kernel:
 def choose_backend(args: tuple[Any, ...], backend: str, triton_rows: RowLimit = _ANY_ROWS) -> tuple[str, bool]:
     """The backend that will run these arguments, and whether a gradient will be asked of it."""
     first = args[0]
-    on_cpu, obstacle, differentiable = first.is_cpu, None, False
+    on_cpu, device, obstacle, differentiable = first.is_cpu, first.device, None, False
     for arg in args:
         if isinstance(arg, Tensor):
-            if not arg.is_cpu if on_cpu else arg.device != first.device:
-                raise ValueError(f"all tensors must be on one device, but found {first.device} and {arg.device}")
+            if not arg.is_cpu if on_cpu else arg.device != device:
+                raise ValueError(f"all tensors must be on one device, but found {device} and {arg.device}")
             if arg.dtype is torch.float64:
                 obstacle = "float64"
             differentiable |= arg.requires_grad
@@ -72,7 +72,7 @@ def choose_backend(args: tuple[Any, ...], backend: str, triton_rows: RowLimit = 
             obstacle = "this op, which it leaves to PyTorch" if limit == NO_TRITON else f"more than {limit} rows"
     if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():  # type: ignore[attr-defined]
         obstacle = "tensors under torch.jit.trace or torch.func"
-    device_type = "cpu" if on_cpu else first.device.type
+    device_type = "cpu" if on_cpu else "cuda" if first.is_cuda else device.type  # The last is slow to read.
     return resolve(backend, device_type, obstacle), differentiable and torch.is_grad_enabled()
 
 
@@ -80,6 +80,15 @@ def for_layer(backend: Backend, features: Tensor) -> Backend:
     """A network's layer keeps to PyTorch in an export, which must run without this library, and to avoid a copy."""
     suited = not torch.compiler.is_compiling() and features.is_contiguous(memory_format=torch.channels_last)
     return backend if suited or backend != "auto" else "reference"
+
+
+def save_arguments(ctx: Any, args: Sequence[Any]) -> None:
+    ctx.constants = [None if isinstance(arg, Tensor) else arg for arg in args]
+    ctx.save_for_backward(*[arg if isinstance(arg, Tensor) else None for arg in args])
+
+
+def saved_arguments(ctx: Any) -> list[Any]:
+    return [value if saved is None else saved for saved, value in zip(ctx.saved_tensors, ctx.constants, strict=True)]
 
 
 def reference_gradients(
@@ -132,21 +141,10 @@ class Op:
         )
 
     def __call__(self, *args: Any, backend: str) -> Any:
-        return self._run(args, *choose_backend(args, backend, self._triton_rows))
-
-    def reduced(self, reduction: Reduction, *args: Any, backend: str) -> Tensor:
-        """For an op that gives a loss for each row. Its backward kernels take a scalar as the gradient of the mean."""
         backend, differentiable = choose_backend(args, backend, self._triton_rows)
-        if reduction == "mean" and differentiable and backend != "reference" and args[0].shape[0]:
-            return _Differentiated.apply(self, backend, True, *args)
-        return reduce(self._run(args, backend, differentiable), reduction)
-
-    def _run(self, args: tuple[Any, ...], backend: str, differentiable: bool) -> Any:
         if backend == "reference":
             return self.reference(*args)
-        if differentiable:
-            return _Differentiated.apply(self, backend, False, *args)
-        return self.forward(args, backend)
+        return _Differentiated.apply(self, backend, *args) if differentiable else self.forward(args, backend)
 
 
 def _allocate_gradient(first: Tensor, *_: Any) -> Tensor:
@@ -164,19 +162,15 @@ def allocate_losses(_logits: Tensor, labels: Tensor, *_: Any) -> Tensor:
 
 class _Differentiated(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, op: Op, backend: str, averaged: bool, *args: Any) -> Any:
-        ctx.call = op, backend, averaged, [None if isinstance(arg, Tensor) else arg for arg in args]
-        ctx.save_for_backward(*[arg if isinstance(arg, Tensor) else None for arg in args])
-        result = op.forward(args, backend)
-        return result.mean() if averaged else result
+    def forward(ctx: Any, op: Op, backend: str, *args: Any) -> Any:
+        ctx.op, ctx.backend = op, backend
+        save_arguments(ctx, args)
+        return op.forward(args, backend)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        op, backend, averaged, constants = ctx.call
-        args = [value if saved is None else saved for saved, value in zip(ctx.saved_tensors, constants, strict=True)]
-        needed = ctx.needs_input_grad[3:]
+        op, args, needed = ctx.op, saved_arguments(ctx), ctx.needs_input_grad[2:]
         # Gradients are enabled here only when this one will itself be differentiated.
         if op.backward is not None and not any(needed[1:]) and not torch.is_grad_enabled():
-            return None, None, None, op.backward((*args, upstream), backend), *[None] * (len(args) - 1)
-        reference = (lambda *inputs: op.reference(*inputs).mean()) if averaged else op.reference
-        return None, None, None, *reference_gradients(reference, args, needed, upstream)
+            return None, None, op.backward((*args, upstream), ctx.backend), *[None] * (len(args) - 1)
+        return None, None, *reference_gradients(op.reference, args, needed, upstream)

@@ -73,15 +73,6 @@ def test_a_label_that_the_host_cannot_check_gives_nan(target, monkeypatch, name)
         assert target(op, *args).isnan().tolist() == [True, True, False]
 
 
-@pytest.mark.parametrize("name", ["soft_label_loss", "sift_loss"])
-@pytest.mark.parametrize("reduction", ["mean", "sum"])
-def test_a_reduced_loss_passes_on_its_weight(kernel, name, reduction):
-    op, (logits, *rest) = typical_calls()[name]
-    logits.requires_grad_()
-    losses = kernel(op, logits, *rest, reduction=reduction), op(logits, *rest, reduction=reduction, backend="reference")
-    torch.testing.assert_close(*[(loss, *torch.autograd.grad(3 * loss, logits)) for loss in losses])
-
-
 def test_a_named_kernel_never_falls_back(kernel):
     if kernel.backend == "reference":
         pytest.skip("not a kernel")

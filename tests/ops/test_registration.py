@@ -73,7 +73,7 @@ def test_schemas_and_fake_outputs_are_right(device, name):
         with_gradient(op, on_device(args, device))
     if not seen.calls and device == "cpu":
         pytest.skip("the C++ kernels are not built")
-    assert len(seen.calls) == (2 if name in ("sift_loss", "soft_label_loss", "supcon_loss") else 1)
+    assert len(seen.calls) == (2 if name == "supcon_loss" else 1)
     for registered, kernel_args in seen.calls:
         torch.library.opcheck(registered, kernel_args, test_utils=("test_schema", "test_faketensor"))
 

@@ -4,7 +4,7 @@ import triton.language as tl
 from torch import Tensor
 
 from nlcl_fast.ops.augment.reference import LUMA
-from nlcl_fast.ops.triton_common import launch, next_power_of_2
+from nlcl_fast.ops.triton_launch import launch, next_power_of_2
 
 RED, GREEN, BLUE = map(tl.constexpr, LUMA)
 _BLOCK = 256

@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from nlcl_fast.ops.auto_augment.program import LUMA, Code
-from nlcl_fast.ops.triton_common import launch
+from nlcl_fast.ops.triton_launch import launch
 
 RED, GREEN, BLUE = map(tl.constexpr, LUMA)
 _, WARP, BRIGHTNESS, COLOUR, CONTRAST, SHARPNESS, POSTERIZE, SOLARIZE, AUTO_CONTRAST, EQUALIZE = (

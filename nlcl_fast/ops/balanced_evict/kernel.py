@@ -10,7 +10,8 @@ from torch import Tensor
 
 from nlcl_fast.ops.balanced_evict import FEW_EVICTIONS
 from nlcl_fast.ops.balanced_evict.shortlist import evict_few
-from nlcl_fast.ops.triton_common import NAN_KEY, launch, next_power_of_2, sort_key
+from nlcl_fast.ops.triton_common import NAN_KEY, sort_key
+from nlcl_fast.ops.triton_launch import launch, next_power_of_2
 
 _OWN, _OTHERS, _WARPS = 4, 1024, 8
 _PAIRS_AN_EVICTION = 2**18

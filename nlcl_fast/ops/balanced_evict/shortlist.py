@@ -9,7 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nlcl_fast.ops.triton_common import NAN_KEY, await_inputs, launch, launch_early, next_power_of_2, sort_key
+from nlcl_fast.ops.triton_common import NAN_KEY, await_inputs, sort_key
+from nlcl_fast.ops.triton_launch import launch, launch_early, next_power_of_2
 
 _BLOCK, _WARPS = 1024, 4
 _COMMON, _DIRECT = tl.constexpr(32), tl.constexpr(2**16)

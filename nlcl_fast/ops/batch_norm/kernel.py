@@ -11,7 +11,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nlcl_fast.ops.triton_common import PROGRAMS_TO_FILL_A_GPU, await_inputs, launch_early
+from nlcl_fast.ops.triton_common import await_inputs
+from nlcl_fast.ops.triton_launch import PROGRAMS_TO_FILL_A_GPU, launch_early
 
 
 @triton.jit

@@ -5,28 +5,27 @@ The sweep shares a long list of candidates among several programs, so that a sma
 Its products are in float16, which suits unit vectors. A float32 takes two pieces: the nearest float16, and the rest.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from nlcl_fast.ops.triton_common import (
-    LOWEST,
-    PADDING,
-    PROGRAMS_TO_FILL_A_GPU,
-    await_inputs,
-    launch_early,
-    load_unit,
-    next_power_of_2,
-    own_rows,
-)
+from nlcl_fast.ops.triton_common import LOWEST, PADDING, await_inputs, load_unit, own_rows
+from nlcl_fast.ops.triton_launch import PROGRAMS_TO_FILL_A_GPU, launch_early, next_power_of_2
 
 _TILES = {1: (64, 64), 2: (64, 32)}
 """Own rows and other rows, by the pieces of each number."""
 _WIDEST_CHUNK = 128
-_FINISHED_AT_ONCE = 8192
+_NORMALISED_AT_ONCE, _FINISHED_AT_ONCE = 1024, 8192
+_FEW_ANCHORS, _RAW_OWN = 256, True
+
+
+@triton.jit
+def _exp(values: tl.tensor) -> tl.tensor:
+    """Unlike `tl.exp`, it spends nothing on results that are too small for a normal float."""
+    return tl.exp2(values * 1.4426950408889634)
 
 
 @triton.jit
@@ -48,24 +47,30 @@ def _transposed(pieces: tl.tuple) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
+def _load_raw(values: tl.tensor, layout: tl.tuple, row: tl.tensor, WIDTH: tl.constexpr) -> tuple[tl.tuple, tl.tensor]:
+    """The pieces of these rows at unit length, and each row's number, which is PADDING for a row of zeros."""
+    unit, scale = load_unit(values + row[:, None] * layout[0], layout[1], layout[2], WIDTH)
+    return _in_pieces(unit), tl.where(scale == 0, PADDING, row)
+
+
+@triton.jit
 def _unit_rows(
     values: tl.tensor,
-    row_stride: tl.tensor,
-    stride: tl.tensor,
+    layout: tl.tuple,
     units: tl.tensor,
     tags: tl.tensor,
-    width: tl.tensor,
+    rows: tl.tensor,
     PIECES: tl.constexpr,
     WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
 ) -> None:
     await_inputs()
-    row = tl.program_id(0).to(tl.int64)
-    unit, scale = load_unit(values + row * row_stride, stride, width, WIDTH)
-    pieces = _in_pieces(unit)
+    row = own_rows(rows, ROWS)
+    pieces, number = _load_raw(values, layout, row, WIDTH)
     for piece in tl.static_range(PIECES):
-        tl.store(units + (row * PIECES + piece) * WIDTH + tl.arange(0, WIDTH), pieces[piece])
+        tl.store(units + (row[:, None] * PIECES + piece) * WIDTH + tl.arange(0, WIDTH), pieces[piece])
     if tags is not None:
-        tl.store(tags + row, tl.where(scale == 0, PADDING, row))
+        tl.store(tags + row, number)
 
 
 @triton.jit
@@ -87,15 +92,20 @@ def _score_gradients(
     upstream: tl.tensor,
     upstream_stride: tl.tensor,
 ) -> tl.tensor:
-    spread, share = tl.load(statistics + anchors + anchor), tl.load(statistics + 2 * anchors + anchor)
-    return tl.load(upstream + anchor * upstream_stride) * (tl.exp(scores - spread) - tl.where(positive, share, 0.0))
+    exists = anchor < anchors
+    spread = tl.load(statistics + anchors + anchor, mask=exists, other=0.0)
+    share = tl.load(statistics + anchors + anchors + anchor, mask=exists, other=0.0)
+    weight = tl.load(upstream + anchor * upstream_stride, mask=exists, other=0.0)
+    return weight * (_exp(scores - spread) - tl.where(positive, share, 0.0))
 
 
 @triton.jit
 def _contrast(
     own: tl.tensor,
+    own_layout: tl.tuple,
     own_tags: tl.tensor,
     others: tl.tensor,
+    other_layout: tl.tuple,
     other_tags: tl.tensor,
     statistics: tl.tensor,
     upstream: tl.tensor,
@@ -119,42 +129,50 @@ def _contrast(
     Forward, the weights are the softmax's numerators. Given an upstream gradient, they are the scores' gradients.
     """
     await_inputs()
-    row, part, chunk = own_rows(rows, ROWS), tl.program_id(1).to(tl.int64), tl.program_id(2) * CHUNK
-    mine = _load_chunk(own, row, chunk, PIECES, WIDTH, CHUNK)
+    row, part, chunk = own_rows(rows, ROWS), tl.program_id(1), tl.program_id(2) * CHUNK
+    if own_layout is None:
+        mine = _load_chunk(own, row, chunk, PIECES, WIDTH, CHUNK)
+    else:
+        mine, _number = _load_raw(own, own_layout, row, WIDTH)
+    absence = tl.zeros([ROWS, 1], tl.float32)
     if own_tags is not None:
         own_tag = tl.load(own_tags + row)[:, None]
+        absence = tl.where(own_tag == PADDING, float("-inf"), 0.0)
 
     top = tl.full([ROWS], LOWEST if upstream is None else 1e-30, tl.float32)
     total, agreement, matches = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
     pull = tl.zeros([ROWS, CHUNK], tl.float32)
     for first in range(part * span, tl.minimum((part + 1) * span, count), BLOCK):
-        unclamped = first + tl.arange(0, BLOCK).to(tl.int64)
-        other = tl.minimum(unclamped, count - 1)
-        theirs = _load_chunk(others, other, chunk, PIECES, WIDTH, CHUNK)
+        other = first + tl.arange(0, BLOCK)
+        present, clamped = other < count, tl.minimum(other, count - 1).to(tl.int64)
+        if other_layout is None:
+            theirs = _load_chunk(others, clamped, chunk, PIECES, WIDTH, CHUNK)
+            if other_tags is not None:
+                other_tag = tl.load(other_tags + other, mask=present, other=PADDING)
+                present = other_tag != PADDING
+        else:
+            theirs, other_tag = _load_raw(others, other_layout, clamped, WIDTH)
+            present &= other_tag != PADDING
         scores = _add_product(tl.zeros([ROWS, BLOCK], tl.float32), mine, _transposed(theirs), PIECES)
-        for step in range(CHUNK, WIDTH, CHUNK):
-            rest = (chunk + step) % WIDTH
-            left = _load_chunk(own, row, rest, PIECES, WIDTH, CHUNK)
-            right = _load_chunk(others, other, rest, PIECES, WIDTH, CHUNK)
-            scores = _add_product(scores, left, _transposed(right), PIECES)
+        if WIDTH > CHUNK:
+            for step in range(CHUNK, WIDTH, CHUNK):
+                rest = (chunk + step) % WIDTH
+                left = _load_chunk(own, row, rest, PIECES, WIDTH, CHUNK)
+                right = _load_chunk(others, clamped, rest, PIECES, WIDTH, CHUNK)
+                scores = _add_product(scores, left, _transposed(right), PIECES)
 
-        valid = tl.broadcast_to((unclamped < count)[None, :], ROWS, BLOCK)
-        positive = tl.zeros([ROWS, BLOCK], tl.int1)
+        scores = tl.where(present[None, :], scores * sharpness + absence, float("-inf"))
         if MUTUAL:
-            valid &= row[:, None] != other[None, :]
-        if own_tags is not None:
-            valid &= own_tag != PADDING
-        if other_tags is not None:
-            other_tag = tl.load(other_tags + other)[None, :]
-            valid &= other_tag != PADDING
-            if own_tags is not None:
-                positive = valid & (own_tag == other_tag)
-        scores = tl.where(valid, scores * sharpness, float("-inf"))
+            scores = tl.where(row.to(tl.int32)[:, None] == other[None, :], float("-inf"), scores)
+        # Taken from the scores, so that it has their layout. Otherwise Triton works out every mask a second time.
+        positive = tl.zeros([ROWS, BLOCK], tl.int1)
+        if own_tags is not None and (other_tags is not None or other_layout is not None):
+            positive = (own_tag == other_tag[None, :]) & (scores != float("-inf"))
 
         # Weights stay relative to the largest so far, which float16 can hold however small they are.
         if upstream is None:
             new_top = tl.maximum(top, tl.max(scores, 1))
-            weights, fade = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)
+            weights, fade = _exp(scores - new_top[:, None]), tl.exp(top - new_top)
             total = total * fade + tl.sum(weights, 1)
             agreement += tl.sum(tl.where(positive, scores, 0.0), 1)
             matches += tl.sum(positive.to(tl.float32), 1)
@@ -255,41 +273,62 @@ def _average(statistics: tl.tensor, mean: tl.tensor, counted: tl.tensor, rows: t
 
 
 class _Side(NamedTuple):
-    units: Tensor
-    """`[rows, pieces, padded width]`."""
+    values: Tensor
+    """Unit rows as `[rows, pieces, padded width]`, or the raw ones for the sweep to normalise."""
+    layout: tuple[int, ...] | None
+    """Raw rows' strides and width."""
     tags: Tensor | None
-    """Rows with equal tags are positive, and a row tagged PADDING is absent."""
+    """Rows with equal tags are positive, and a row tagged PADDING is absent. A candidate's tag is its number."""
 
 
-def _sides(anchors: Tensor, labels: Tensor | None, candidates: Tensor | None) -> tuple[_Side, _Side]:
-    width = anchors.shape[1]
-    padded = max(next_power_of_2(width), 16)
-    shape = 2 if anchors.dtype is torch.float32 else 1, padded
+def _raw(values: Tensor, labels: Tensor | None = None) -> _Side:
+    return _Side(values, (*values.stride(), values.shape[1]), None if labels is None else labels.contiguous())
 
-    def units_of(values: Tensor, tags: Tensor | None) -> Tensor:
-        units = values.new_empty(values.shape[0], *shape, dtype=torch.float16)
-        warps = min(max(padded // 256, 1), 8)
-        args = values, *values.stride(), units, tags, width, *shape
-        launch_early(_unit_rows, values.shape[:1], *args, num_warps=warps)
-        return units
 
-    first = _Side(units_of(anchors, None), None if labels is None else labels.contiguous())
+def _unit_shape(anchors: Tensor) -> tuple[int, int]:
+    """The pieces of each number, and the padded width."""
+    return 2 if anchors.dtype is torch.float32 else 1, max(next_power_of_2(anchors.shape[1]), 16)
+
+
+def _normalised(side: _Side, shape: tuple[int, int], numbered: bool = False) -> _Side:
+    rows, together = side.values.shape[0], max(_NORMALISED_AT_ONCE // shape[1], 1)
+    units = side.values.new_empty(rows, *shape, dtype=torch.float16)
+    numbers = units.new_empty(rows, dtype=torch.int64) if numbered else None
+    args = side.values, side.layout, units, numbers, rows, *shape, together
+    launch_early(_unit_rows, (-(-rows // together),), *args, num_warps=4)
+    return _Side(units, None, numbers if numbered else side.tags)
+
+
+def _sides(anchors: Tensor, labels: Tensor | None, candidates: Tensor | None, forward: bool) -> tuple[_Side, _Side]:
+    """Rows that few programs read stay raw, which saves a launch and a copy of them."""
+    shape, first = _unit_shape(anchors), _raw(anchors, labels)
+    may_stay_raw = forward and shape[1] <= _WIDEST_CHUNK
     if candidates is None:
-        return first, first
-    tags = candidates.new_empty(candidates.shape[0], dtype=torch.int64)
-    return first, _Side(units_of(candidates, tags), tags)
+        both = _normalised(first, shape)
+        return both, both
+    second = _raw(candidates)
+    return (
+        first if may_stay_raw and _RAW_OWN else _normalised(first, shape),
+        second if may_stay_raw and anchors.shape[0] <= _FEW_ANCHORS else _normalised(second, shape, numbered=True),
+    )
 
 
 def _sweep(
-    own: _Side, others: _Side, sharpness: float, pulled: bool, statistics: Tensor | None, upstream: Tensor | None
+    own: _Side,
+    others: _Side,
+    shape: tuple[int, int],
+    sharpness: float,
+    pulled: bool,
+    statistics: Tensor | None,
+    upstream: Tensor | None,
 ) -> tuple[Tensor | None, Tensor | None, int]:
     """The sums and pulls of each part of the others, and how many parts there are."""
-    (rows, pieces, width), count = own.units.shape, others.units.shape[0]
+    rows, count, (pieces, width) = own.values.shape[0], others.values.shape[0], shape
     together, block = _TILES[pieces]
     chunk, blocks, tiles = min(width, _WIDEST_CHUNK), -(-rows // together), -(-count // block)
     parts = next_power_of_2(min(tiles // 2, PROGRAMS_TO_FILL_A_GPU // max(blocks, 1), _FINISHED_AT_ONCE // width))
-    sums = own.units.new_empty(rows, parts, 4, dtype=torch.float32) if upstream is None else None
-    pulls = own.units.new_empty(rows, parts, width, dtype=torch.float32) if pulled else None
+    sums = own.values.new_empty(rows, parts, 4, dtype=torch.float32) if upstream is None else None
+    pulls = own.values.new_empty(rows, parts, width, dtype=torch.float32) if pulled else None
     launch_early(
         _contrast,
         (blocks, parts, width // chunk if pulled else 1),
@@ -306,6 +345,13 @@ def _sweep(
     return sums, pulls, parts
 
 
+def _launch_finish(own: Tensor, args: tuple[Any, ...], sharpness: float, parts: int, width: int) -> None:
+    warps = min(max(parts * width // 512, 1), 8)
+    launch_early(
+        _finish, own.shape[:1], own, *own.stride(), *args, own.shape[1], sharpness, parts, width, num_warps=warps
+    )
+
+
 def contrast(
     anchors: Tensor,
     labels: Tensor | None,
@@ -318,12 +364,12 @@ def contrast(
     mean: Tensor,
     counted: Tensor,
 ) -> None:
-    own, others = _sides(anchors, labels, candidates)
-    sums, pulls, parts = _sweep(own, others, 1 / temperature, with_slopes, None, None)
+    (own, others), shape = _sides(anchors, labels, candidates, forward=True), _unit_shape(anchors)
+    sums, pulls, parts = _sweep(own, others, shape, 1 / temperature, with_slopes, None, None)
     partners = candidates if keys is None else keys
     layout = (0, 0, 0) if partners is None else (*partners.stride(), partners.shape[0])
-    args = anchors, *anchors.stride(), own.tags, partners, *layout, sums, pulls, statistics, slopes
-    launch_early(_finish, anchors.shape[:1], *args, anchors.shape[1], 1 / temperature, parts, own.units.shape[2])
+    args = own.tags, partners, *layout, sums, pulls, statistics, slopes
+    _launch_finish(anchors, args, 1 / temperature, parts, shape[1])
     launch_early(_average, (1,), statistics, mean, counted, anchors.shape[0], 4096, num_warps=8)
 
 
@@ -336,8 +382,8 @@ def contrast_backward(
     upstream: Tensor,
     gradient: Tensor,
 ) -> None:
-    others, own = _sides(anchors, labels, candidates)
-    _, pulls, parts = _sweep(own, others, 1 / temperature, True, statistics, upstream)
+    (others, own), shape = _sides(anchors, labels, candidates, forward=False), _unit_shape(anchors)
+    _, pulls, parts = _sweep(own, others, shape, 1 / temperature, True, statistics, upstream)
     source = anchors if candidates is None else candidates
-    args = source, *source.stride(), None, None, 0, 0, 0, None, pulls, None, gradient
-    launch_early(_finish, source.shape[:1], *args, source.shape[1], 1 / temperature, parts, own.units.shape[2])
+    args = None, None, 0, 0, 0, None, pulls, None, gradient
+    _launch_finish(source, args, 1 / temperature, parts, shape[1])

@@ -2,7 +2,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nlcl_fast.ops.triton_common import empty_softmax, extend_softmax, launch_rows, load_at_labels, load_tile, own_rows
+from nlcl_fast.ops.triton_common import empty_softmax, extend_softmax, load_at_labels, load_tile, own_rows
+from nlcl_fast.ops.triton_launch import launch_rows
 
 
 @triton.jit

@@ -2,7 +2,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nlcl_fast.ops.triton_common import launch, sort_key
+from nlcl_fast.ops.triton_common import sort_key
+from nlcl_fast.ops.triton_launch import launch
 
 _OWN = 16
 

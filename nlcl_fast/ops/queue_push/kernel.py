@@ -2,7 +2,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nlcl_fast.ops.triton_common import PADDING, launch, load_tile, next_power_of_2
+from nlcl_fast.ops.triton_common import PADDING, load_tile
+from nlcl_fast.ops.triton_launch import launch, next_power_of_2
 
 
 @triton.jit

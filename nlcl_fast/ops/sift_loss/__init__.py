@@ -3,16 +3,14 @@ from torch import Tensor
 
 from nlcl_fast.ops.backends import Backend
 from nlcl_fast.ops.checks import check, check_logits, checked_indices
-from nlcl_fast.ops.dispatch import Op, allocate_losses
+from nlcl_fast.ops.row_loss import RowLoss
 from nlcl_fast.ops.sift_loss import reference
 from nlcl_fast.ops.tensors import Reduction
 
-_op = Op(
+_op = RowLoss(
     __name__,
     reference.sift_loss,
     "Tensor logits, Tensor labels, Tensor prior, Tensor noise, Tensor? alike, Tensor? alike_weights, float flatten",
-    allocate_losses,
-    fused_backward=True,
 )
 
 
@@ -52,4 +50,4 @@ def sift_loss(
         alike, weights = look_alikes
         alike = checked_indices("the look-alikes", alike, samples, classes)
         check("the look-alikes' weights", weights, (torch.float32, torch.float64), samples)
-    return _op.reduced(reduction, logits, labels, prior, noise, alike, weights, float(flatten), backend=backend)
+    return _op(logits, labels, prior, noise, alike, weights, float(flatten), reduction=reduction, backend=backend)

@@ -2,11 +2,11 @@ from torch import Tensor
 
 from nlcl_fast.ops.backends import Backend
 from nlcl_fast.ops.checks import FLOATS, check, check_logits
-from nlcl_fast.ops.dispatch import Op, allocate_losses
+from nlcl_fast.ops.row_loss import RowLoss
 from nlcl_fast.ops.soft_label_loss import reference
 from nlcl_fast.ops.tensors import Reduction
 
-_op = Op(__name__, reference.soft_label_loss, "Tensor logits, Tensor targets", allocate_losses, fused_backward=True)
+_op = RowLoss(__name__, reference.soft_label_loss, "Tensor logits, Tensor targets")
 
 
 def soft_label_loss(
@@ -21,4 +21,4 @@ def soft_label_loss(
     """
     check_logits(logits, "samples")
     check("targets", targets, FLOATS, *logits.shape)
-    return _op.reduced(reduction, logits, targets, backend=backend)
+    return _op(logits, targets, reduction=reduction, backend=backend)

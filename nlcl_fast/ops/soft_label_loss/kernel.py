@@ -2,7 +2,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nlcl_fast.ops.triton_common import empty_softmax, extend_softmax, launch_rows, load_tile, own_rows, spread
+from nlcl_fast.ops.row_loss.kernel import aligned, launch_loss, store_losses
+from nlcl_fast.ops.triton_common import await_inputs, empty_softmax, extend_softmax, load_tile, own_rows
 
 
 @triton.jit
@@ -13,21 +14,24 @@ def _soft_label_loss(
     targets: tl.tensor,
     target_row_stride: tl.tensor,
     target_stride: tl.tensor,
-    upstream: tl.tensor,
-    upstream_stride: tl.tensor,
-    upstream_factor: tl.tensor,
-    out: tl.tensor,
+    losses: tl.tensor,
+    slopes: tl.tensor,
+    share: tl.tensor,
     rows: tl.tensor,
     classes: tl.tensor,
+    AVERAGED: tl.constexpr,
+    ALIGNMENT: tl.constexpr,
+    ONE_TILE: tl.constexpr,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Writes the losses or, given an upstream gradient, the logits' gradient."""
-    row = own_rows(rows, ROWS)
-    starts, target_starts = logits + row * row_stride, targets + row * target_row_stride
+    await_inputs()
+    row, classes = own_rows(rows, ROWS), aligned(classes, ALIGNMENT)
+    starts = logits + row * aligned(row_stride, ALIGNMENT)
+    target_starts = targets + row * aligned(target_row_stride, ALIGNMENT)
     top, total = empty_softmax(row)
     mass, agreement = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
-    for first in range(0, classes, BLOCK):
+    for first in range(0, BLOCK if ONE_TILE else classes, BLOCK):
         columns = first + tl.arange(0, BLOCK)
         target = load_tile(target_starts, target_stride, columns, classes, 0.0)
         tile = load_tile(starts, stride, columns, classes, float("-inf"))
@@ -37,28 +41,17 @@ def _soft_label_loss(
         mass += added
         agreement += (mass - added) * moved + tl.sum(target * tl.where(target == 0, 0.0, shifted), 1)
 
-    if upstream is None:
-        tl.store(out + row, mass * tl.log(total) - agreement)
-    else:
-        weight = tl.load(upstream + row * upstream_stride)[:, None] * upstream_factor
-        for first in range(0, classes, BLOCK):
+    if slopes is not None:
+        for first in range(0, BLOCK if ONE_TILE else classes, BLOCK):
             columns = first + tl.arange(0, BLOCK)
             exps = tl.exp(load_tile(starts, stride, columns, classes, float("-inf")) - top[:, None])
             target = load_tile(target_starts, target_stride, columns, classes, 0.0)
-            gradient = weight * (exps * (mass / total)[:, None] - target)
-            tl.store(out + row[:, None] * classes + columns[None, :], gradient, mask=columns[None, :] < classes)
+            slope = share * (exps * (mass / total)[:, None] - target)
+            tl.store(slopes + row[:, None] * classes + columns[None, :], slope, mask=columns[None, :] < classes)
+    store_losses(losses, mass * tl.log(total) - agreement, share, rows, AVERAGED)
 
 
-def _launch(logits: Tensor, targets: Tensor, upstream: Tensor | None, out: Tensor) -> None:
-    rows, classes = logits.shape
-    inputs = logits, *logits.stride(), targets, *targets.stride()
-    held = 0 if upstream is None else 2**14  # The gradient reads each row twice, and finds a single tile still cached.
-    launch_rows(_soft_label_loss, rows, classes, *inputs, *spread(upstream, rows), out, held=held)
-
-
-def soft_label_loss(logits: Tensor, targets: Tensor, losses: Tensor) -> None:
-    _launch(logits, targets, None, losses)
-
-
-def soft_label_loss_backward(logits: Tensor, targets: Tensor, upstream: Tensor, gradient: Tensor) -> None:
-    _launch(logits, targets, upstream, gradient)
+def soft_label_loss(
+    logits: Tensor, targets: Tensor, _averaged: bool, _with_slopes: bool, losses: Tensor, slopes: Tensor
+) -> None:
+    launch_loss(_soft_label_loss, (logits, targets), losses=losses, slopes=slopes)

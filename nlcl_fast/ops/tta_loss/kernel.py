@@ -2,7 +2,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nlcl_fast.ops.triton_common import launch_rows, load_at_labels, next_power_of_2, own_rows, softmax_statistics
+from nlcl_fast.ops.triton_common import load_at_labels, own_rows, softmax_statistics
+from nlcl_fast.ops.triton_launch import launch_rows, next_power_of_2
 
 
 @triton.jit

@@ -2,7 +2,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nlcl_fast.ops.triton_common import launch, load_unit, next_power_of_2, to_unit
+from nlcl_fast.ops.triton_common import load_unit, to_unit
+from nlcl_fast.ops.triton_launch import launch, next_power_of_2
 
 
 @triton.jit

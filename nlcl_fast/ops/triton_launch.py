@@ -1,0 +1,84 @@
+"""Launches Triton kernels, and shares rows out among their programs."""
+
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+_TILE_ELEMENTS, _ELEMENTS_A_WARP, _LONGEST_TILE = 4096, 512, 2**14
+PROGRAMS_TO_FILL_A_GPU = 256
+
+
+def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
+    """Run on the first argument's device, whichever one is current."""
+    if not all(grid):
+        return
+    if (device := args[0].get_device()) < 0 or device == torch.cuda.current_device():
+        _launch_on(device, kernel, grid, args, options)
+    else:
+        with torch.cuda.device(device):
+            _launch_on(device, kernel, grid, args, options)
+
+
+def _launch_on(device: int, kernel: Any, grid: tuple[int, ...], args: tuple[Any, ...], options: dict[str, Any]) -> None:
+    # Triton takes as long to choose among a kernel's compiled forms as to launch one, so its choice is remembered.
+    known = _memo(kernel.fn, device, _kinds(args), *options.items())
+    if compiled := known.get("compiled"):
+        compiled[(*grid, 1, 1)](*args, *[options[name] for name in kernel.arg_names[len(args) :]])
+    else:
+        known["compiled"] = kernel[grid](*args, **options)
+
+
+@lru_cache(4096)
+def _memo(*_call: Any) -> dict[str, Any]:
+    return {}
+
+
+def _kinds(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """All that Triton may specialise a kernel on."""
+    return tuple([arg if type(arg) is int else _kind(arg) for arg in args])
+
+
+def _kind(arg: Any) -> Any:
+    if isinstance(arg, Tensor):
+        return arg.dtype, arg.data_ptr() % 16
+    return _kinds(arg) if isinstance(arg, tuple) else (type(arg), arg)
+
+
+def launch_early(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
+    """From Hopper on, start the kernel while the one before it is ending. It must call `await_inputs` first."""
+    launch(kernel, grid, *args, launch_pdl=_can_launch_early(args[0].get_device()), **options)
+
+
+@cache
+def _can_launch_early(device: int) -> bool:
+    return device >= 0 and torch.cuda.get_device_capability(device) >= (9, 0)
+
+
+def next_power_of_2(value: int) -> int:
+    return 1 << max(value - 1, 0).bit_length()
+
+
+class Tiling(NamedTuple):
+    rows: int
+    block: int
+    warps: int
+
+
+@lru_cache(1024)
+def tile_rows(rows: int, classes: int, depth: int = 1, whole: bool = False) -> Tiling:
+    """For a kernel that loads `depth` tiles at once for each row. With `whole`, a row is one tile if that can fit."""
+    # Warps that share a row wait for each other at every sum, so only long rows get several.
+    block, together = min(next_power_of_2(classes), (1 if classes <= 1024 else 4) * _ELEMENTS_A_WARP), 1
+    if whole and block < classes <= _LONGEST_TILE:
+        return Tiling(1, next_power_of_2(classes), next_power_of_2(classes) // (2 * _ELEMENTS_A_WARP))
+    if (size := block * depth) < _ELEMENTS_A_WARP:
+        together = next_power_of_2(min(_TILE_ELEMENTS // size, max(rows // PROGRAMS_TO_FILL_A_GPU, 128 // size)))
+    return Tiling(together, block, min(max(together * size // _ELEMENTS_A_WARP, 1), 8))
+
+
+def launch_rows(kernel: Any, rows: int, classes: int, *args: Any, depth: int = 1) -> None:
+    """Launch a row-wise kernel, which takes `rows, classes, ROWS, BLOCK` last."""
+    together, block, warps = tile_rows(rows, classes, depth)
+    launch(kernel, (-(-rows // together),), *args, rows, classes, together, block, num_warps=warps)
