@@ -100,6 +100,8 @@ def main(capability):
             compiled = kernel.warmup(*args, grid=grid, **options)
             assert compiled.asm["cubin"]
             assert compiled.metadata.shared <= SHARED_MEMORY, kernel.__name__
+            # The mark of a sum that Triton has put off until after its loop. The interpreter never does that.
+            assert "efficient_layout" not in compiled.asm["ttgir"], kernel.__name__
             if capability >= 90:
                 assert ("launch_pdl" in options) == ("griddepcontrol.wait" in compiled.asm["ptx"]), kernel.__name__
             print(kernel.__name__)
