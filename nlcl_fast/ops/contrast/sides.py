@@ -14,7 +14,7 @@ from nlcl_fast.ops.triton_common import PADDING, await_inputs, load_unit, own_ro
 from nlcl_fast.ops.triton_launch import launch_early, next_power_of_2
 
 WIDEST_CHUNK, _NORMALISED_AT_ONCE = 128, 1024
-_FEW_ANCHORS, _RAW_OWN = 256, True
+_FEW_ANCHORS = 256
 
 
 @triton.jit
@@ -95,6 +95,6 @@ def sides(anchors: Tensor, labels: Tensor | None, candidates: Tensor | None, for
         return both, both
     second = _raw(candidates)
     return (
-        first if may_stay_raw and _RAW_OWN else _normalised(first, shape),
+        first if may_stay_raw else _normalised(first, shape),
         second if may_stay_raw and anchors.shape[0] <= _FEW_ANCHORS else _normalised(second, shape, numbered=True),
     )
