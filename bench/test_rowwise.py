@@ -82,8 +82,8 @@ def test_bandwidth(note, device, batch, rows, classes):
         "a copy": (2, partial(torch.empty_like(logits).copy_, logits)),
         "`masked_mse`": (1, partial(ops.masked_mse, logits, labels, prior > 0)),
         "`tta_loss`": (5, partial(ops.tta_loss, views, labels)),
-        "`soft_label_loss`": (5, with_gradient(ops.soft_label_loss, learned, other)),
-        "`sift_loss`": (3, with_gradient(ops.sift_loss, learned, labels, prior, ops.noise_matrix(0.6, prior))),
+        "`soft_label_loss`": (3, with_gradient(ops.soft_label_loss, learned, other)),
+        "`sift_loss`": (2, with_gradient(ops.sift_loss, learned, labels, prior, ops.noise_matrix(0.6, prior))),
     }
     times = measure({name: as_graph(call) for name, (_, call) in jobs.items()}, False)
     rates = {name: passes * logits.nbytes / times[name]["median"] for name, (passes, _) in jobs.items()}
