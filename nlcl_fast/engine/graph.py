@@ -1,8 +1,10 @@
 """Replays a step as one CUDA graph."""
 
+import gc
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from threading import get_ident
 from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakSet
@@ -24,6 +26,18 @@ class Recorder(Protocol):
 
     def capture(self, call: Callable[[], Result]) -> tuple[Result, Callable[[], None]]:
         """Run `call`. Return its result, and a function that repeats the same work on the same memory."""
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Freeing an old graph during a capture would break that capture."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class CudaRecorder:
@@ -55,7 +69,7 @@ class CudaRecorder:
             for generator in self._generators:
                 graph.register_generator_state(generator)
             capturing = torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local")
-            with capturing, branching_from(self._stream):
+            with _collector_paused(), capturing, branching_from(self._stream):
                 result = call()
             # Beginning a capture resets the generators' offsets on its stream, and a replay sets them on this one.
             torch.cuda.current_stream().wait_stream(self._stream)

@@ -4,7 +4,6 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 _TILE_ELEMENTS, _ELEMENTS_A_WARP, _LONGEST_TILE = 4096, 512, 2**14
 PROGRAMS_TO_FILL_A_GPU = 256
@@ -15,35 +14,10 @@ def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> No
     if not all(grid):
         return
     if (device := args[0].get_device()) < 0 or device == torch.cuda.current_device():
-        _launch_on(device, kernel, grid, args, options)
+        kernel[grid](*args, **options)
     else:
         with torch.cuda.device(device):
-            _launch_on(device, kernel, grid, args, options)
-
-
-def _launch_on(device: int, kernel: Any, grid: tuple[int, ...], args: tuple[Any, ...], options: dict[str, Any]) -> None:
-    # Triton takes as long to choose among a kernel's compiled forms as to launch one, so its choice is remembered.
-    known = _memo(kernel.fn, device, _kinds(args), *options.items())
-    if compiled := known.get("compiled"):
-        compiled[(*grid, 1, 1)](*args, *[options[name] for name in kernel.arg_names[len(args) :]])
-    else:
-        known["compiled"] = kernel[grid](*args, **options)
-
-
-@lru_cache(4096)
-def _memo(*_call: Any) -> dict[str, Any]:
-    return {}
-
-
-def _kinds(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """All that Triton may specialise a kernel on."""
-    return tuple([arg if type(arg) is int else _kind(arg) for arg in args])
-
-
-def _kind(arg: Any) -> Any:
-    if isinstance(arg, Tensor):
-        return arg.dtype, arg.data_ptr() % 16
-    return _kinds(arg) if isinstance(arg, tuple) else (type(arg), arg)
+            kernel[grid](*args, **options)
 
 
 def launch_early(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:

@@ -31,10 +31,8 @@ def run(op, *args, **options):
 
 def launch_typical_sizes(dtype):
     calls = typical_calls(dtype)
-    for op, args in 2 * [*calls.values()]:
+    for op, args in calls.values():
         run(op, *args)
-    logits, labels = calls["tta_loss"][1]
-    run(ops.tta_loss, logits, labels.repeat(2)[1 : len(labels) + 1])  # The same call, but for an alignment.
     run(ops.sift_loss, *calls["sift_loss"][1], look_alikes=(torch.zeros(16).long(), torch.ones(16)))
     pictures, plans = calls["augment"][1]
     run(ops.augment, pictures, plans, index=torch.arange(16), mix=ops.draw_cutmix(16, 8, 8, "cpu"), dtype=dtype)
@@ -76,20 +74,6 @@ def launch_other_extremes():
         run(ops.auto_augment, pictures, torch.zeros(1, 3, 7, dtype=torch.int32), index=index)
 
 
-class Remembered:
-    """Stands for a compiled kernel, and checks that it is launched again only where Triton would have chosen it."""
-
-    def __init__(self, kernel, compiled, options):
-        self.kernel, self.compiled = kernel, compiled
-        self.options = {name: value for name, value in options.items() if name not in kernel.arg_names}
-
-    def __getitem__(self, grid):
-        def launch(*args):
-            assert self.kernel.warmup(*args, grid=grid[:3], **self.options) is self.compiled
-
-        return launch
-
-
 def main(capability):
     target = GPUTarget("cuda", capability, 32)
     driver = SimpleNamespace(get_current_target=lambda: target, get_current_device=int, get_current_stream=int)
@@ -105,7 +89,6 @@ def main(capability):
             if capability >= 90:
                 assert ("launch_pdl" in options) == ("griddepcontrol.wait" in compiled.asm["ptx"]), kernel.__name__
             print(kernel.__name__)
-            return Remembered(kernel, compiled, options)
 
         return launch
 

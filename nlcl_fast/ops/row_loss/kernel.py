@@ -31,7 +31,8 @@ def store_losses(losses: tl.tensor, loss: tl.tensor, share: tl.tensor, rows: tl.
 def launch_loss(kernel: Any, tables: tuple[Tensor, ...], *others: Any, losses: Tensor, slopes: Tensor) -> None:
     """`tables` are `[rows, classes]`, the logits first. The kernel takes each of them with its strides."""
     (rows, classes), averaged, with_slopes = tables[0].shape, losses.dim() == 0, slopes.shape[0] != 0
-    tiling = tile_rows(rows, classes, whole=with_slopes)
+    # Reading a single table twice costs less than holding a long row.
+    tiling = tile_rows(rows, classes, whole=with_slopes and len(tables) > 1)
     if averaged and (size := next_power_of_2(rows) * tiling.block) <= _ONE_PROGRAM and classes <= tiling.block:
         tiling = Tiling(next_power_of_2(rows), tiling.block, min(max(size // 128, 1), 16))
     programs = -(-rows // tiling.rows)
