@@ -11,12 +11,8 @@ PROGRAMS_TO_FILL_A_GPU = 256
 
 def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
     """Run on the first argument's device, whichever one is current."""
-    if not all(grid):
-        return
-    if (device := args[0].get_device()) < 0 or device == torch.cuda.current_device():
-        kernel[grid](*args, **options)
-    else:
-        with torch.cuda.device(device):
+    if all(grid):
+        with torch.cuda.device_of(args[0]):
             kernel[grid](*args, **options)
 
 
@@ -52,7 +48,7 @@ def tile_rows(rows: int, classes: int, depth: int = 1, whole: bool = False) -> T
     return Tiling(together, block, min(max(together * size // _ELEMENTS_A_WARP, 1), 8))
 
 
-def launch_rows(kernel: Any, rows: int, classes: int, *args: Any, depth: int = 1) -> None:
+def launch_rows(kernel: Any, rows: int, classes: int, *args: Any, tiling: Tiling | None = None) -> None:
     """Launch a row-wise kernel, which takes `rows, classes, ROWS, BLOCK` last."""
-    together, block, warps = tile_rows(rows, classes, depth)
+    together, block, warps = tiling or tile_rows(rows, classes)
     launch(kernel, (-(-rows // together),), *args, rows, classes, together, block, num_warps=warps)

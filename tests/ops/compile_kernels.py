@@ -53,6 +53,9 @@ def launch_extreme_products():
         for name in "queue_loss", "supcon_loss":
             op, args = typical_calls(dtype, rows, width)[name]
             run(op, *args)
+    features, labels = torch.zeros(2048, 128), torch.zeros(2048).long()
+    run(ops.supcon_loss, features, labels)
+    run(ops.prototype_loss, features, features, labels)
 
 
 def launch_other_extremes():
@@ -60,6 +63,7 @@ def launch_other_extremes():
         for name in "average_soft_labels", "masked_mse", "sift_loss", "soft_label_loss", "tta_loss":
             op, args = typical_calls(torch.bfloat16, rows, classes)[name]
             run(op, *args)
+    run(ops.tta_loss, torch.zeros(5, 8192, 10), torch.zeros(8192).long())
     for rows, width, dtype in EXTREME_EMBEDDINGS:
         for name in "queue_push", "update_prototypes":
             op, args = typical_calls(dtype, rows, width)[name]

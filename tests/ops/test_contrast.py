@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 from nlcl_fast import ops
 from tests.ops.helpers import TOLERANCE, assert_close, strided
 from tests.tape import Tape
-from tests.targets import reference
+from tests.targets import Target, reference
 
 LOSSES = ["supcon", "prototype", "queue"]
 # Rows, candidates and width: empty, tiny, odd, several tiles, several parts, and several chunks of the width.
@@ -48,6 +48,13 @@ def test_kernels_match_the_reference(kernel, dtype, loss, shape):
     op, args = case(loss, *shape, dtype)
     tolerance = 5e-5 if dtype is torch.float32 else 4e-3
     assert_matches(with_gradients(kernel, op, args), with_gradients(reference, op, args), tolerance)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("loss", LOSSES)
+def test_enough_pairs_for_the_largest_tiles_of_float32(loss):
+    op, args = case(loss, 2051, 2049, 100)
+    assert_matches(with_gradients(Target("triton", "cuda"), op, args), with_gradients(reference, op, args), 5e-5)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum"])

@@ -1,4 +1,5 @@
 import math
+from importlib import import_module
 
 import pytest
 import torch
@@ -16,6 +17,13 @@ def test_by_hand(target):
 
 def test_more_views_than_are_loaded_at_once(kernel):
     args = torch.randn(11, 7, 10), torch.randint(10, (7,))
+    assert_close(kernel(ops.tta_loss, *args), reference(ops.tta_loss, *args))
+
+
+def test_so_many_short_rows_that_each_has_a_thread(kernel, monkeypatch):
+    if kernel.backend == "triton":
+        monkeypatch.setattr(import_module("nlcl_fast.ops.tta_loss.kernel"), "_THREADS_TO_FILL_A_GPU", 0)
+    args = torch.randn(5, 37, 10), torch.randint(10, (37,))
     assert_close(kernel(ops.tta_loss, *args), reference(ops.tta_loss, *args))
 
 

@@ -105,7 +105,8 @@ def contrast(
     mean: Tensor,
     counted: Tensor,
 ) -> None:
-    (own, others), shape = sides(anchors, labels, candidates, forward=True), unit_shape(anchors)
+    shape = unit_shape(anchors)
+    own, others = sides(anchors, labels, candidates, shape, forward=True)
     sums, pulls, parts = sweep(own, others, shape, 1 / temperature, with_slopes, None, None)
     partners = candidates if keys is None else keys
     layout = (0, 0, 0) if partners is None else (*partners.stride(), partners.shape[0])
@@ -123,7 +124,8 @@ def contrast_backward(
     upstream: Tensor,
     gradient: Tensor,
 ) -> None:
-    (others, own), shape = sides(anchors, labels, candidates, forward=False), unit_shape(anchors)
+    shape = unit_shape(anchors)
+    others, own = sides(anchors, labels, candidates, shape, forward=False)
     _, pulls, parts = sweep(own, others, shape, 1 / temperature, True, statistics, upstream)
     source = anchors if candidates is None else candidates
     args = None, None, 0, 0, 0, None, pulls, None, gradient

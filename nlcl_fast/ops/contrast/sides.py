@@ -14,7 +14,7 @@ from nlcl_fast.ops.triton_common import PADDING, await_inputs, load_unit, own_ro
 from nlcl_fast.ops.triton_launch import launch_early, next_power_of_2
 
 WIDEST_CHUNK, _NORMALISED_AT_ONCE = 128, 1024
-_FEW_ANCHORS = 256
+_FEW_ANCHORS = 128
 
 
 @triton.jit
@@ -86,9 +86,11 @@ def _normalised(side: Side, shape: tuple[int, int], numbered: bool = False) -> S
     return Side(units, None, numbers if numbered else side.tags)
 
 
-def sides(anchors: Tensor, labels: Tensor | None, candidates: Tensor | None, forward: bool) -> tuple[Side, Side]:
+def sides(
+    anchors: Tensor, labels: Tensor | None, candidates: Tensor | None, shape: tuple[int, int], forward: bool
+) -> tuple[Side, Side]:
     """Rows that few programs read stay raw, which saves a launch and a copy of them."""
-    shape, first = unit_shape(anchors), _raw(anchors, labels)
+    first = _raw(anchors, labels)
     may_stay_raw = forward and shape[1] <= WIDEST_CHUNK
     if candidates is None:
         both = _normalised(first, shape)

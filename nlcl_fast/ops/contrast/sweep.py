@@ -9,9 +9,7 @@ from nlcl_fast.ops.contrast.sides import WIDEST_CHUNK, Side, in_pieces, load_chu
 from nlcl_fast.ops.triton_common import LOWEST, PADDING, await_inputs, own_rows
 from nlcl_fast.ops.triton_launch import PROGRAMS_TO_FILL_A_GPU, launch_early, next_power_of_2
 
-_TILES = {1: (64, 64), 2: (64, 32)}
-"""Own rows and other rows, by the pieces of each number."""
-_FINISHED_AT_ONCE = 8192
+_OWN_ROWS, _MANY_PAIRS, _FINISHED_AT_ONCE = 64, 2**22, 8192
 
 
 @triton.jit
@@ -159,8 +157,10 @@ def sweep(
 ) -> tuple[Tensor | None, Tensor | None, int]:
     """The sums and pulls of each part of the others, and how many parts there are."""
     rows, count, (pieces, width) = own.values.shape[0], others.values.shape[0], shape
-    together, block = _TILES[pieces]
-    chunk, blocks, tiles = min(width, WIDEST_CHUNK), -(-rows // together), -(-count // block)
+    # Two pieces take half a tile if that gives a small sweep more programs, or if shared memory would run short.
+    roomy = width <= WIDEST_CHUNK and others.layout is None
+    block = 64 if pieces == 1 or (roomy and rows * count >= _MANY_PAIRS) else 32
+    chunk, blocks, tiles = min(width, WIDEST_CHUNK), -(-rows // _OWN_ROWS), -(-count // block)
     parts = next_power_of_2(min(tiles // 2, PROGRAMS_TO_FILL_A_GPU // max(blocks, 1), _FINISHED_AT_ONCE // width))
     sums = own.values.new_empty(rows, parts, 4, dtype=torch.float32) if upstream is None else None
     pulls = own.values.new_empty(rows, parts, width, dtype=torch.float32) if pulled else None
@@ -173,7 +173,7 @@ def sweep(
         PIECES=pieces,
         WIDTH=width,
         CHUNK=chunk,
-        ROWS=together,
+        ROWS=_OWN_ROWS,
         BLOCK=block,
         num_stages=2 if width == chunk else 1,
     )

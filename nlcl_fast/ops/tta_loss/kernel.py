@@ -3,7 +3,9 @@ import triton.language as tl
 from torch import Tensor
 
 from nlcl_fast.ops.triton_common import load_at_labels, own_rows, softmax_statistics
-from nlcl_fast.ops.triton_launch import launch_rows, next_power_of_2
+from nlcl_fast.ops.triton_launch import Tiling, launch_rows, next_power_of_2, tile_rows
+
+_THREADS_TO_FILL_A_GPU = 2**16
 
 
 @triton.jit
@@ -37,5 +39,9 @@ def tta_loss(logits: Tensor, labels: Tensor, losses: Tensor) -> None:
     views, rows, classes = logits.shape
     # One short row's views are too little work to wait for in turn.
     depth = min(next_power_of_2(views), 8) if classes <= 128 else 1
+    if classes <= 16 and rows * depth >= _THREADS_TO_FILL_A_GPU:
+        tiling = Tiling(128 // depth, 1, 4)  # A thread that has a whole row waits for no other.
+    else:
+        tiling = tile_rows(rows, classes, depth)
     args = logits, *logits.stride(), labels.contiguous(), losses, views, depth
-    launch_rows(_tta_loss, rows, classes, *args, depth=depth)
+    launch_rows(_tta_loss, rows, classes, *args, tiling=tiling)
