@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -32,6 +34,22 @@ def test_a_step_that_waits_for_the_device_stays_eager(device):
         recorder.rehearse = lambda call: (call(), False)
     graphed = Graphed(lambda x: x.sum().item(), recorder)
     assert [graphed(torch.tensor([n], device=device)) for n in range(8)] == list(range(8))
+
+
+@pytest.mark.gpu
+def test_an_abandoned_graph_is_not_collected_during_a_capture():
+    x = torch.ones(1, device="cuda")
+    old = [Engine("cuda").recorder.capture(x.neg)]
+
+    def step():
+        cycle = [old.pop()]
+        cycle.append(cycle)
+        del cycle
+        enough_to_start_a_collection = [[] for _ in range(100_000)]
+        return x * len(enough_to_start_a_collection)
+
+    assert Engine("cuda").recorder.capture(step)[0].item() == 100_000
+    assert gc.isenabled()
 
 
 @pytest.mark.parametrize(

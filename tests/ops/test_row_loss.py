@@ -31,6 +31,13 @@ def test_each_pass_through_a_retained_graph_has_its_own_gradient(kernel, name):
     torch.testing.assert_close(twice / 2, thrice / 3)
 
 
+def test_scaling_declares_what_it_changes(kernel):
+    if kernel.backend == "reference":
+        pytest.skip("the reference scales nothing")
+    args = torch.randn(5, 10, device=kernel.device), torch.randn(5, device=kernel.device), kernel.backend
+    torch.library.opcheck(torch.ops.nlcl_fast.scale_rows.default, args, test_utils=("test_schema", "test_faketensor"))
+
+
 def test_a_loss_scale_saves_small_gradients_in_float16(kernel):
     logits = torch.tensor([[0, -9]] * 4096, dtype=torch.float16, requires_grad=True)
     loss = kernel(ops.soft_label_loss, logits, torch.tensor([[1.0, 0]] * 4096))

@@ -9,7 +9,7 @@ from torch import Tensor
 from nlcl_fast.ops.triton_common import await_inputs, own_rows
 from nlcl_fast.ops.triton_launch import Tiling, launch_early, next_power_of_2, tile_rows
 
-_ONE_PROGRAM, _SCALED_AT_ONCE = 8192, 8192
+_ONE_PROGRAM, _SCALED_AT_ONCE = 4096, 8192
 
 
 @triton.jit
@@ -28,11 +28,15 @@ def store_losses(losses: tl.tensor, loss: tl.tensor, share: tl.tensor, rows: tl.
         tl.store(losses + own_rows(rows, loss.shape[0]), loss)
 
 
-def launch_loss(kernel: Any, tables: tuple[Tensor, ...], *others: Any, losses: Tensor, slopes: Tensor) -> None:
-    """`tables` are `[rows, classes]`, the logits first. The kernel takes each of them with its strides."""
+def launch_loss(
+    kernel: Any, tables: tuple[Tensor, ...], *others: Any, losses: Tensor, slopes: Tensor, hold_rows: bool
+) -> None:
+    """`tables` are `[rows, classes]`, the logits first. The kernel takes each of them with its strides.
+
+    With `hold_rows`, a long row stays in registers until its slope is found. Otherwise it is read again.
+    """
     (rows, classes), averaged, with_slopes = tables[0].shape, losses.dim() == 0, slopes.shape[0] != 0
-    # Reading a single table twice costs less than holding a long row.
-    tiling = tile_rows(rows, classes, whole=with_slopes and len(tables) > 1)
+    tiling = tile_rows(rows, classes, whole=with_slopes and hold_rows)
     if averaged and (size := next_power_of_2(rows) * tiling.block) <= _ONE_PROGRAM and classes <= tiling.block:
         tiling = Tiling(next_power_of_2(rows), tiling.block, min(max(size // 128, 1), 16))
     programs = -(-rows // tiling.rows)

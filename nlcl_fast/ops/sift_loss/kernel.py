@@ -109,4 +109,4 @@ def sift_loss(
     slopes: Tensor,
 ) -> None:
     others = [each if each is None else each.contiguous() for each in (labels, prior, noise, alike, alike_weights)]
-    launch_loss(_sift_loss, (logits,), *others, flatten or None, losses=losses, slopes=slopes)
+    launch_loss(_sift_loss, (logits,), *others, flatten or None, losses=losses, slopes=slopes, hold_rows=False)

@@ -54,4 +54,4 @@ def _soft_label_loss(
 def soft_label_loss(
     logits: Tensor, targets: Tensor, _averaged: bool, _with_slopes: bool, losses: Tensor, slopes: Tensor
 ) -> None:
-    launch_loss(_soft_label_loss, (logits, targets), losses=losses, slopes=slopes)
+    launch_loss(_soft_label_loss, (logits, targets), losses=losses, slopes=slopes, hold_rows=True)
