@@ -7,7 +7,8 @@
 namespace nlcl {
 namespace {
 
-constexpr Index kTile = 48;
+constexpr Index kLanes = 32, kTile = 48;
+using Lanes = Columns<kLanes>;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // Anchors or candidates. Rows with equal tags are positive, and a row tagged kPadding is absent.

@@ -39,6 +39,8 @@ PYBIND11_MODULE(_native, module) {
   bind("batch_norm_backward", batch_norm_backward);
   bind("contrast", contrast);
   bind("contrast_backward", contrast_backward);
+  bind("convolve", convolve);
+  bind("convolve_backward", convolve_backward);
   bind("masked_mse", masked_mse);
   bind("max_pool", max_pool);
   bind("max_pool_backward", max_pool_backward);

@@ -31,6 +31,12 @@ def target(request):
     return request.param.or_skip()
 
 
+@pytest.fixture(params=KERNELS[:3], scope="session")
+def cpp(request):
+    """Each instruction set, for an op that has no Triton kernel."""
+    return request.param.or_skip()
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param

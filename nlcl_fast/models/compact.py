@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from nlcl_fast.models.layers import GlobalMean, MaxPool, Norm, conv_norm, convolution
+from nlcl_fast.models.layers import Convolution, GlobalMean, MaxPool, Norm, conv_norm
 
 _WIDTHS, _LEAN_WIDTHS, _FEATURES = (32, 64, 128), (32, 128, 128), 384
 _SMALLEST_POOLED_SIDE, _SMALLEST_LEAN_SIDE = 6, 24
@@ -11,7 +11,7 @@ _SMALLEST_POOLED_SIDE, _SMALLEST_LEAN_SIDE = 6, 24
 class _Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.body, self.norm = convolution(channels, channels), Norm(channels)
+        self.body, self.norm = Convolution(channels, channels), Norm(channels)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.norm(self.body(features), features)
@@ -36,7 +36,7 @@ def compact(shape: tuple[int, ...], classes: int) -> nn.Sequential:
     for width in _LEAN_WIDTHS if lean else _WIDTHS:
         first = not layers
         size, padding = _size_and_padding(side, first, lean)
-        layers.append(nn.Conv2d(channels, width, size, padding=padding, bias=False))
+        layers.append(Convolution(channels, width, size, padding=padding))
         channels, side = width, side + 2 * padding - size + 1
         if side >= _SMALLEST_POOLED_SIDE:
             layers.append(MaxPool())

@@ -29,14 +29,24 @@ class Norm(nn.BatchNorm2d):
         )
 
 
-def convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, bias=False)
+class Convolution(nn.Conv2d):
+    """It has no bias. Unless `padding` is given, an odd size keeps the picture's sides, but for the stride."""
+
+    padding: tuple[int, int]
+
+    def __init__(self, inputs: int, outputs: int, size: int = 3, stride: int = 1, padding: int | None = None) -> None:
+        super().__init__(inputs, outputs, size, stride, (size - 1) // 2 if padding is None else padding, bias=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.stride != (1, 1):
+            return super().forward(features)
+        return ops.convolve(features, self.weight, self.padding[0])
 
 
 def conv_norm(
     inputs: int, outputs: int, size: int = 3, stride: int = 1, *, relu: bool = True, eps: float = 1e-5
 ) -> nn.Sequential:
-    return nn.Sequential(convolution(inputs, outputs, size, stride), Norm(outputs, eps, relu))
+    return nn.Sequential(Convolution(inputs, outputs, size, stride), Norm(outputs, eps, relu))
 
 
 class MaxPool(nn.Module):

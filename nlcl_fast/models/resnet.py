@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from nlcl_fast.branches import together
-from nlcl_fast.models.layers import GlobalMean, Norm, conv_norm, convolution
+from nlcl_fast.models.layers import Convolution, GlobalMean, Norm, conv_norm
 
 _LARGEST_SMALL_SIDE = 64
 
@@ -13,7 +13,7 @@ class Block(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, stride: int = 1, eps: float = 1e-5, ntd: bool = False) -> None:
         super().__init__()
-        self.body = nn.Sequential(conv_norm(inputs, outputs, 3, stride, eps=eps), convolution(outputs, outputs))
+        self.body = nn.Sequential(conv_norm(inputs, outputs, 3, stride, eps=eps), Convolution(outputs, outputs))
         self.norm, self._ntd = Norm(outputs, eps), ntd
         same_shape = stride == 1 and inputs == outputs
         self.shortcut = nn.Identity() if same_shape else conv_norm(inputs, outputs, 1, stride, relu=ntd, eps=eps)
@@ -29,8 +29,8 @@ class PreActivationBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.activate = Norm(inputs)
-        self.body = nn.Sequential(conv_norm(inputs, outputs, 3, stride), convolution(outputs, outputs))
-        self.shortcut = None if stride == 1 and inputs == outputs else convolution(inputs, outputs, 1, stride)
+        self.body = nn.Sequential(conv_norm(inputs, outputs, 3, stride), Convolution(outputs, outputs))
+        self.shortcut = None if stride == 1 and inputs == outputs else Convolution(inputs, outputs, 1, stride)
 
     def forward(self, features: Tensor) -> Tensor:
         activated = self.activate(features)

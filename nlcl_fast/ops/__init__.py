@@ -10,6 +10,7 @@ from nlcl_fast.ops.backends import Backend, backend_status
 from nlcl_fast.ops.balanced_evict import balanced_admit, balanced_evict
 from nlcl_fast.ops.batch_norm import batch_norm
 from nlcl_fast.ops.contrast import prototype_loss, queue_loss, supcon_loss
+from nlcl_fast.ops.convolve import convolve
 from nlcl_fast.ops.masked_mse import masked_mse
 from nlcl_fast.ops.max_pool import max_pool
 from nlcl_fast.ops.mean_split import Split, mean_split
@@ -33,6 +34,7 @@ __all__ = [
     "balanced_admit",
     "balanced_evict",
     "batch_norm",
+    "convolve",
     "draw_cifar10_policy",
     "draw_crops",
     "draw_cutmix",

@@ -47,6 +47,15 @@ def unit(rows: Tensor) -> Tensor:
     return rows * (torch.where(squares == 0, 1, squares).rsqrt() * (squares != 0))
 
 
+def channels_last(features: Tensor) -> Tensor:
+    """The axes of `[pictures, channels, height, width]` in the order that the layers' kernels take."""
+    return features.permute(0, 2, 3, 1)
+
+
+def channels_second(features: Tensor) -> Tensor:
+    return features.permute(0, 3, 1, 2)
+
+
 def pick(values: Tensor, columns: Tensor) -> Tensor:
     """`values[..., i, columns[i]]` for each i."""
     return values.gather(-1, columns.expand(values.shape[:-1]).unsqueeze(-1)).squeeze(-1)

@@ -9,7 +9,7 @@ from nlcl_fast import branches
 from nlcl_fast.engine import SGD, Engine, Muon, split_hidden, together
 from nlcl_fast.engine.convolutions import WeightsAside
 from nlcl_fast.models import build_model
-from nlcl_fast.models.layers import convolution
+from nlcl_fast.models.layers import Convolution
 from tests.tape import fake_streams
 
 
@@ -41,7 +41,7 @@ def test_weights_aside_change_no_first_or_second_derivative(device, side):
 @pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
 def test_a_convolution_recast_as_pointwise_is_the_same(device, side, channels, size, stride, shape, layout):
     """Small whole numbers leave nothing to round."""
-    layer = convolution(channels, 8, size, stride).to(device, memory_format=layout)
+    layer = Convolution(channels, 8, size, stride).to(device, memory_format=layout)
     layer.weight.detach().random_(-1, 2)
     inputs = torch.randint(-1, 2, (2, channels, *shape), device=device).float().contiguous(memory_format=layout)
 

@@ -1,4 +1,5 @@
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 # Rows and classes: empty, tiny, odd, and wide enough to need several blocks or several threads.
 SHAPES = [(0, 5), (1, 2), (37, 19), (16, 10), (3, 129), (17, 1000), (5, 10_000)]
@@ -30,3 +31,14 @@ def losses_and_gradient(run, op, logits, *args, **options):
 def assert_all_close(actual, expected):
     for got, wanted in zip(actual, expected, strict=True):
         assert_close(got, wanted)
+
+
+class KernelCalls(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, op, _types, args=(), kwargs=None):
+        if op.namespace == "nlcl_fast":
+            self.calls.append((op, [arg.detach() if isinstance(arg, torch.Tensor) else arg for arg in args]))
+        return op(*args, **(kwargs or {}))

@@ -2,13 +2,7 @@ import pytest
 import torch
 
 from nlcl_fast import ops
-from tests.targets import KERNELS, reference
-
-
-@pytest.fixture(params=KERNELS[:3])
-def cpp(request):
-    """It has no Triton kernel."""
-    return request.param.or_skip()
+from tests.targets import reference
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 4, 4), (2, 1, 2, 2), (3, 5, 7, 9), (16, 32, 16, 16), (2, 700, 3, 2)])

@@ -3,10 +3,10 @@
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from nlcl_fast import ops
 from tests.ops.calls import NAMES, on_device, typical_calls
+from tests.ops.helpers import KernelCalls
 
 
 def with_gradient(function, args):
@@ -51,17 +51,6 @@ def test_other_tracers_and_transforms(device):
         traced = trace(lambda z, t: ops.soft_label_loss(z, t), (-logits, targets))
         torch.testing.assert_close(traced(logits, targets), loss)
     torch.testing.assert_close(torch.func.grad(ops.soft_label_loss)(logits, targets), gradients[0])
-
-
-class KernelCalls(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, op, _types, args=(), kwargs=None):
-        if op.namespace == "nlcl_fast":
-            self.calls.append((op, [arg.detach() if isinstance(arg, torch.Tensor) else arg for arg in args]))
-        return op(*args, **(kwargs or {}))
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from nlcl_fast.ops.batch_norm import reference
 from nlcl_fast.ops.dispatch import Kernel, reference_gradients
+from nlcl_fast.ops.tensors import channels_last, channels_second
 
 
 def _allocate(features: Tensor, _shortcut: Tensor | None, weight: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
@@ -41,16 +42,12 @@ _backward = Kernel(
 
 
 def _to_kernel(features: Tensor | None) -> Tensor | None:
-    return None if features is None else features.permute(0, 2, 3, 1)
-
-
-def _from_kernel(features: Tensor) -> Tensor:
-    return features.permute(0, 3, 1, 2)
+    return None if features is None else channels_last(features)
 
 
 def forward(backend: str, features: Tensor, shortcut: Tensor | None, *others: Any) -> tuple[Tensor, Tensor]:
     out, statistics = _forward((_to_kernel(features), _to_kernel(shortcut), *others), backend)
-    return _from_kernel(out), statistics
+    return channels_second(out), statistics
 
 
 class Fused(torch.autograd.Function):
@@ -77,5 +74,5 @@ class Fused(torch.autograd.Function):
             return None, *reference_gradients(reference.batch_norm, args, needed, upstream)
         saved = _to_kernel(features), _to_kernel(activated), weight, bias, statistics, real, training, eps, relu
         *large, to_weight, to_bias = _backward((*saved, _to_kernel(upstream), *needed[:2]), ctx.backend)
-        to_inputs = [_from_kernel(gradient) if need else None for gradient, need in zip(large, needed, strict=False)]
+        to_inputs = [channels_second(gradient) if need else None for gradient, need in zip(large, needed, strict=False)]
         return None, *to_inputs, to_weight, to_bias, *[None] * (len(needed) - 4)

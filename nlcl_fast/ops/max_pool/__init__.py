@@ -4,6 +4,7 @@ from nlcl_fast.ops.backends import Backend
 from nlcl_fast.ops.checks import FLOATS, check
 from nlcl_fast.ops.dispatch import NO_TRITON, Op, for_layer
 from nlcl_fast.ops.max_pool import reference
+from nlcl_fast.ops.tensors import channels_last, channels_second
 
 
 def _allocate(features: Tensor) -> Tensor:
@@ -19,4 +20,4 @@ def max_pool(features: Tensor, *, backend: Backend = "auto") -> Tensor:
     check("features", features, FLOATS, "pictures", "channels", "height", "width")
     if features.shape[2] < 2 or features.shape[3] < 2:
         raise ValueError(f"features must be at least 2 × 2, not {features.shape[2]} × {features.shape[3]}")
-    return _op(features.permute(0, 2, 3, 1), backend=for_layer(backend, features)).permute(0, 3, 1, 2)
+    return channels_second(_op(channels_last(features), backend=for_layer(backend, features)))

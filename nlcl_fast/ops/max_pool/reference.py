@@ -1,7 +1,9 @@
 import torch
 from torch import Tensor
 
+from nlcl_fast.ops.tensors import channels_last, channels_second
+
 
 def max_pool(features: Tensor) -> Tensor:
     """Channels come last, in and out."""
-    return torch.nn.functional.max_pool2d(features.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1)
+    return channels_last(torch.nn.functional.max_pool2d(channels_second(features), 2))
