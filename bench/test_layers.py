@@ -1,4 +1,4 @@
-"""The layers between convolutions, with channels last."""
+"""A network's layers, with channels last."""
 
 from functools import partial
 
@@ -34,3 +34,31 @@ def test_max_pool(race, device, shape):
         f"`max_pool` and gradient, bfloat16, {' × '.join(map(str, shape))}",
         *against_reference(ops.max_pool, features, upstream=upstream),
     )
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it has no kernel for a GPU")
+@pytest.mark.parametrize(
+    ("shape", "filters", "size", "stride"),
+    [
+        ((80, 128, 7, 7), 128, 2, 1),
+        ((16, 16, 32, 32), 16, 3, 1),
+        ((16, 64, 32, 32), 64, 3, 1),
+        ((16, 512, 4, 4), 512, 3, 1),
+        ((16, 128, 16, 16), 256, 3, 2),
+        ((5, 96, 55, 55), 96, 3, 1),
+    ],
+)
+def test_convolve(race, shape, filters, size, stride):
+    """Both have oneDNN's best layout, and `torch.compile` would call the same kernels as eager does."""
+    tensors = [
+        torch.randn(each).contiguous(memory_format=torch.channels_last).requires_grad_()
+        for each in (shape, (filters, shape[1], size, size))
+    ]
+    layer = partial(ops.convolve, *tensors, size - 2, stride)
+    upstream = layer().detach()
+
+    def both_ways(backend):
+        return lambda: torch.autograd.grad(layer(backend=backend), tensors, upstream)
+
+    case = f"{' × '.join(map(str, shape))} by {filters} of {size}², stride {stride}"
+    race(f"`convolve` and gradients, float32, {case}", both_ways("auto"), {"eager": both_ways("reference")})

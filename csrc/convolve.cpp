@@ -65,28 +65,28 @@ class Worker {
         room_(Form::kSide * Form::kSide * depth) {}
 
   void convolve(const Maps<const float>& features, const float* weight, const Maps<float>& outputs) {
-    sweep<Form::from_features>(features, [&](Index first) {
+    sweep<Form::features>(features, [&](Index first) {
       take_filters_across(weight + first * kTaps * depth_);
-      filter_into<Form::to_outputs, Writing::over>(outputs, first);
+      filter_into<back<Form::outputs>, Writing::over>(outputs, first);
     });
   }
 
   // Adds to each gradient that is wanted. Both are the adjoints of `convolve`, so they share the upstream one's points.
   void differentiate(const Maps<const float>& features, const float* weight, const Maps<const float>& upstream,
                      const Maps<float>& to_features, float* to_weight) {
-    sweep<Form::from_outputs>(upstream, [&](Index first) {
+    sweep<Form::outputs>(upstream, [&](Index first) {
       if (to_features.values) {
         for (Index filter = 0; filter < depth_; ++filter)
-          apply<Form::from_filter>(taps(weight + first, filter, features.channels), filters_.row(filter));
-        filter_into<Form::to_features, Writing::onto>(to_features, first);
+          apply<Form::filter>(taps(weight + first, filter, features.channels), filters_.row(filter));
+        filter_into<back<Form::features>, Writing::onto>(to_features, first);
       }
       if (to_weight) {
         for (Index tile = 0; tile < tiles(); ++tile)
-          apply<Form::from_features>(features.tile(corners_[tile], first, zeros_.data()), panel_.row(tile));
+          apply<Form::features>(features.tile(corners_[tile], first, zeros_.data()), panel_.row(tile));
         multiply_at_points(sources_, Left::transposed, depth_, tiles(), panel_, filters_);
         for (Index filter = 0; filter < depth_; ++filter)
-          apply<Form::to_filter, Writing::onto>(filters_.row(filter),
-                                                taps(to_weight + first, filter, features.channels));
+          apply<back<Form::filter>, Writing::onto>(filters_.row(filter),
+                                                   taps(to_weight + first, filter, features.channels));
       }
     });
   }
@@ -140,8 +140,7 @@ class Worker {
           for (Index c = 0; c < kPanel; ++c)
             across[tap][c].at[lane] = filters[(lane * kTaps + tap) * depth_ + first + c];
       for (Index c = 0; c < kPanel; ++c)
-        apply<Form::from_filter>([&](int y, int x) { return across[y * Form::kSize + x][c].at; },
-                                 filters_.row(first + c));
+        apply<Form::filter>([&](int y, int x) { return across[y * Form::kSize + x][c].at; }, filters_.row(first + c));
     }
   }
 
@@ -160,26 +159,33 @@ struct Convolution {
   const Index filters, size, height, width;
   const float* const weight;
 
-  Convolution(Array in, Array weight_array, Index padding)
+  Convolution(Array in, Array weight_array, Index padding, Index stride)
       : features{input<float>(in, {in.shape(0), in.shape(1), in.shape(2), in.shape(3)}),
                  in.shape(0),
                  in.shape(1),
                  in.shape(2),
                  in.shape(3),
-                 padding},
+                 padding,
+                 stride},
         filters(weight_array.shape(0)),
         size(weight_array.shape(1)),
-        height(features.height + 2 * padding - size + 1),
-        width(features.width + 2 * padding - size + 1),
+        height(outputs_along(features.height)),
+        width(outputs_along(features.width)),
         weight(input<float>(weight_array, {filters, size, size, features.channels})) {
-    require((size == 2 || size == 3) && padding >= 0 && height > 0 && width > 0, "the filters have the wrong size");
+    require(padding >= 0 && height > 0 && width > 0, "the filters do not fit");
     for (Index count : {filters, features.channels})
       require(count && count % kPanel == 0, "channels are not whole panels");
   }
 
+  Index outputs_along(Index side) const {
+    require(features.stride == 1 ? size == 2 || size == 3 : features.stride == 2 && size == 3,
+            "no tiles suit these filters");
+    return (side + 2 * features.margin - size + features.stride) / features.stride;
+  }
+
   template <class Real>
   Maps<Real> outputs(Real* values) const {
-    return {values, features.pictures, height, width, filters, 0};
+    return {values, features.pictures, height, width, filters, 0, 1};
   }
 
   // Calls body(form, tiling) with the tiles that need the fewest products, to find so many `channels`.
@@ -192,6 +198,7 @@ struct Convolution {
       body(form, Tiling(features.pictures, height, width, form.kStep, channels / kPanel, threads));
     };
     const auto choose = [&](auto small, auto large) { cost(small) <= cost(large) ? run(small) : run(large); };
+    if (features.stride == 2) return run(Strided());
     size == 2 ? choose(Winograd<4, 2>(), Winograd<6, 2>()) : choose(Winograd<5, 3>(), Winograd<6, 3>());
   }
 };
@@ -203,8 +210,8 @@ void clear(float* values, Index count, int threads) {
 
 }  // namespace
 
-void convolve(Array features, Array weight, Index padding, Array out, int threads) {
-  const Convolution in(features, weight, padding);
+void convolve(Array features, Array weight, Index padding, Index stride, Array out, int threads) {
+  const Convolution in(features, weight, padding, stride);
   const auto outputs = in.outputs(output<float>(out, {in.features.pictures, in.height, in.width, in.filters}));
   in.with_tiles(in.filters, threads, [&](auto form, const Tiling& tiling) {
     tiling.for_each_share([&](Share share) {
@@ -213,9 +220,10 @@ void convolve(Array features, Array weight, Index padding, Array out, int thread
   });
 }
 
-void convolve_backward(Array features, Array weight, Index padding, Array upstream_array, bool for_features,
-                       bool for_weight, Array to_features_array, Array to_weight_array, int threads) {
-  const Convolution in(features, weight, padding);
+void convolve_backward(Array features, Array weight, Index padding, Index stride, Array upstream_array,
+                       bool for_features, bool for_weight, Array to_features_array, Array to_weight_array,
+                       int threads) {
+  const Convolution in(features, weight, padding, stride);
   const Index pictures = in.features.pictures, height = in.features.height, width = in.features.width,
               channels = in.features.channels;
   const auto upstream = in.outputs(input<float>(upstream_array, {pictures, in.height, in.width, in.filters}));
@@ -225,7 +233,8 @@ void convolve_backward(Array features, Array weight, Index padding, Array upstre
       height,
       width,
       channels,
-      padding};
+      padding,
+      stride};
   float* to_weight = for_weight ? output<float>(to_weight_array, {in.filters, in.size, in.size, channels}) : nullptr;
   const Index weights = for_weight ? weight.size() : 0;
   clear(to_features.values, features.size(), threads);

@@ -27,9 +27,9 @@ void contrast(Array anchors, OptionalArray labels, OptionalArray candidates, Opt
               bool with_slopes, Array statistics, Array slopes, Array mean, Array counted, int threads);
 void contrast_backward(Array anchors, OptionalArray labels, OptionalArray candidates, float temperature,
                        Array statistics, Array upstream, Array gradient, int threads);
-void convolve(Array features, Array weight, Index padding, Array out, int threads);
-void convolve_backward(Array features, Array weight, Index padding, Array upstream, bool for_features, bool for_weight,
-                       Array to_features, Array to_weight, int threads);
+void convolve(Array features, Array weight, Index padding, Index stride, Array out, int threads);
+void convolve_backward(Array features, Array weight, Index padding, Index stride, Array upstream, bool for_features,
+                       bool for_weight, Array to_features, Array to_weight, int threads);
 void masked_mse(Array logits, Array labels, Array seen, Array losses, int threads);
 void max_pool(Array features, Array pooled, int threads);
 void max_pool_backward(Array features, Array upstream, Array gradient, int threads);

@@ -15,15 +15,15 @@ struct Corner {
   Index picture, y, x;
 };
 
-// Pictures with their channels last, and a margin of padding around them.
+// Pictures with their channels last, and a margin of padding around them. An output moves on by `stride`.
 template <class Real>
 struct Maps {
   Real* values;
-  Index pictures, height, width, channels, margin;
+  Index pictures, height, width, channels, margin, stride;
 
   // A function of (y, x) within the tile, which gives that place's channels from `first` on, or else `outside`.
   auto tile(Corner corner, Index first, Real* outside) const {
-    const Index top = corner.y - margin, left = corner.x - margin;
+    const Index top = corner.y * stride - margin, left = corner.x * stride - margin;
     const Index start = ((corner.picture * height + top) * width + left) * channels + first;
     return [=, *this](int y, int x) {
       const bool inside = (uint64_t(top + y) < uint64_t(height)) & (uint64_t(left + x) < uint64_t(width));

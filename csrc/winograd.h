@@ -56,13 +56,23 @@ constexpr auto powers(bool divided) {
 template <int Side, int Size>
 struct Winograd {
   static constexpr int kSize = Size, kSide = Side, kStep = Side - Size + 1;
-  static constexpr auto from_features = vanishing<Side>();
-  static constexpr auto from_filter = powers<Side, Size>(true);
-  static constexpr auto from_outputs = powers<Side, kStep>(false);
-  static constexpr auto to_features = transposed(from_features);
-  static constexpr auto to_filter = transposed(from_filter);
-  static constexpr auto to_outputs = transposed(from_outputs);
+  static constexpr auto features = vanishing<Side>();
+  static constexpr auto filter = powers<Side, Size>(true);
+  static constexpr auto outputs = powers<Side, kStep>(false);
 };
+
+// With a stride of 2, the outer taps meet only even places, as a filter of 2 would. The middle one meets the odd ones.
+struct Strided {
+  static constexpr int kSize = 3, kSide = 5, kStep = 2;
+  static constexpr Matrix<5, 5> features{
+      {{1, 0, -1, 0, 0}, {0, 0, 1, 0, 0}, {0, 0, -1, 0, 1}, {0, 1, 0, 0, 0}, {0, 0, 0, 1, 0}}};
+  static constexpr Matrix<5, 3> filter{{{1, 0, 0}, {1, 0, 1}, {0, 0, 1}, {0, 1, 0}, {0, 1, 0}}};
+  static constexpr Matrix<5, 2> outputs{{{1, 0}, {1, 1}, {0, 1}, {1, 0}, {0, 1}}};
+};
+
+// Each of those matrices leads to the points, and its transpose leads back.
+template <const auto& matrix>
+constexpr auto back = transposed(matrix);
 
 enum class Writing { over, onto };
 

@@ -15,6 +15,7 @@ from nlcl_fast.engine.graph import CudaRecorder, Graphed, Recorder, Result
 from nlcl_fast.engine.modes import evaluating
 from nlcl_fast.engine.optimisers import Optimiser
 from nlcl_fast.engine.padding import RealRowStatistics
+from nlcl_fast.engine.winograd import quicker_convolutions
 from nlcl_fast.errors import InputError
 from nlcl_fast.ops import PADDING
 
@@ -122,7 +123,7 @@ class Engine:
         # One sample has no batch statistics, so it uses the running ones.
         mode = evaluating(model) if inputs.shape[0] <= 1 else nullcontext() if real is None else RealRowStatistics(real)
         aside = WeightsAside(branch()) if can_branch() and not self._foreign else nullcontext()
-        with autocast, mode, aside:
+        with autocast, mode, aside, quicker_convolutions(model, inputs):
             return model(inputs)
 
     def infer(self, model: nn.Module, inputs: Tensor) -> Any:

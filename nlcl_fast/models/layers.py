@@ -38,9 +38,7 @@ class Convolution(nn.Conv2d):
         super().__init__(inputs, outputs, size, stride, (size - 1) // 2 if padding is None else padding, bias=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        if self.stride != (1, 1):
-            return super().forward(features)
-        return ops.convolve(features, self.weight, self.padding[0])
+        return ops.convolve(features, self.weight, self.padding[0], self.stride[0])
 
 
 def conv_norm(

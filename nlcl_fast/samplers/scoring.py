@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from nlcl_fast import ops
 from nlcl_fast.engine import Graphed, evaluating
 from nlcl_fast.engine.graph import CudaRecorder
+from nlcl_fast.engine.winograd import quicker_convolutions
 from nlcl_fast.ops.checks import MAX_CHANNELS
 from nlcl_fast.samplers.base import Sampler
 from nlcl_fast.samplers.memory import Placement
@@ -86,7 +87,7 @@ class Scorer:
         # The caller's autocast still applies. Casts cached here would have no gradient when training reused them.
         kind = views.device.type
         autocast = torch.autocast(kind, enabled=torch.is_autocast_enabled(kind), cache_enabled=False)
-        with evaluating(self._model), autocast:
+        with evaluating(self._model), autocast, quicker_convolutions(self._model, views):
             logits = self._model(views.flatten(0, 1))
         if not isinstance(logits, Tensor) or logits.shape[:-1] != (views.shape[0] * views.shape[1],):
             found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__

@@ -14,16 +14,16 @@ def case(pictures, channels, filters, height, width, size):
     return [each.contiguous(memory_format=torch.channels_last) for each in (features, weight / (size * channels**0.5))]
 
 
-def with_gradients(run, tensors, padding, wanted=(True, True)):
+def with_gradients(run, tensors, *geometry, wanted=(True, True)):
     tensors = [each.detach().requires_grad_(want) for each, want in zip(tensors, wanted, strict=True)]
-    out = run(ops.convolve, *tensors, padding)
+    out = run(ops.convolve, *tensors, *geometry)
     upstream = torch.arange(out.numel()).view(out.shape).sin().to(out.dtype)
     return out, *torch.autograd.grad(out, [each for each in tensors if each.requires_grad], upstream)
 
 
-def assert_matches_float64(cpp, tensors, padding, wanted=(True, True)):
-    exact = with_gradients(reference, [each.double() for each in tensors], padding, wanted)
-    for got, expected in zip(with_gradients(cpp, tensors, padding, wanted), exact, strict=True):
+def assert_matches_float64(cpp, tensors, *geometry, wanted=(True, True)):
+    exact = with_gradients(reference, [each.double() for each in tensors], *geometry, wanted=wanted)
+    for got, expected in zip(with_gradients(cpp, tensors, *geometry, wanted=wanted), exact, strict=True):
         scale = expected.abs().max().item() if expected.numel() else 0
         torch.testing.assert_close(got.double(), expected, rtol=0, atol=2e-5 * scale)
 
@@ -52,14 +52,15 @@ def test_parity(cpp, shape, padding):
     assert_matches_float64(cpp, case(*shape), padding)
 
 
-@given(st.integers(3, 14), st.integers(3, 14), st.integers(2, 3), st.integers(0, 3))
-def test_any_sides_and_padding(cpp, height, width, size, padding):
-    assert_matches_float64(cpp, case(2, 16, 16, height, width, size), padding)
+@given(st.integers(3, 14), st.integers(3, 14), st.sampled_from([(2, 1), (3, 1), (3, 2)]), st.integers(0, 3))
+def test_any_sides_and_padding(cpp, height, width, size_and_stride, padding):
+    size, stride = size_and_stride
+    assert_matches_float64(cpp, case(2, 16, 16, height, width, size), padding, stride)
 
 
 @pytest.mark.parametrize("wanted", [(True, False), (False, True)])
 def test_one_gradient_of_strided_inputs(cpp, wanted):
-    assert_matches_float64(cpp, [strided(each) for each in case(30, 16, 32, 9, 9, 3)], 1, wanted)
+    assert_matches_float64(cpp, [strided(each) for each in case(30, 16, 32, 9, 9, 3)], 1, wanted=wanted)
 
 
 def test_nan_stays_in_its_picture(cpp):
@@ -104,7 +105,7 @@ def test_schemas_and_fake_outputs_are_right(cpp):
 
 @pytest.mark.parametrize(
     ("shape", "cause"),
-    [((1, 16, 16, 2, 9, 3), "does not fit"), ((1, 16, 8, 4, 4, 3), "multiple of 16"), ((1, 16, 16, 4, 4, 1), "2 × 2")],
+    [((1, 16, 16, 2, 9, 3), "does not fit"), ((1, 16, 8, 4, 4, 3), "multiple of 16"), ((1, 16, 16, 4, 4, 1), "1 × 1")],
 )
 def test_refusals(cpp, shape, cause):
     with pytest.raises(ValueError, match=cause):

@@ -6,37 +6,51 @@ from nlcl_fast.ops.checks import FLOATS, check, check_count
 from nlcl_fast.ops.convolve import fused, reference
 from nlcl_fast.ops.dispatch import NO_TRITON, choose_backend, for_layer
 
-_PANEL, _SMALLEST_TILE = 16, 3
+PANEL = 16
+_SHAPES_AND_STRIDES = {((2, 2), 1), ((3, 3), 1), ((3, 3), 2)}
 
 
-def convolve(features: Tensor, weight: Tensor, padding: int = 0, *, backend: Backend = "auto") -> Tensor:
-    """PyTorch's convolution of `[pictures, channels, height, width]`, with a stride of 1 and no bias.
+def convolve(
+    features: Tensor, weight: Tensor, padding: int = 0, stride: int = 1, *, backend: Backend = "auto"
+) -> Tensor:
+    """PyTorch's convolution of `[pictures, channels, height, width]`, without a bias.
 
-    The kernel is Winograd's algorithm. It needs a quarter to a half of the multiplications, and rounds to about 1e-5.
-
-    Args:
-        features: They get `padding` zeros on every side.
-        weight: `[filters, channels, height, width]`.
+    The kernel is Winograd's algorithm, which saves up to three quarters of the multiplications.
     """
     check("features", features, FLOATS, "pictures", "channels", "height", "width")
     check("weight", weight, FLOATS, "filters", features.shape[1], "height", "width")
     check_count("padding", padding)
-    sides = [features.shape[axis] + 2 * padding - weight.shape[axis] + 1 for axis in (2, 3)]
-    if min(sides) < 1:
+    check_count("stride", stride, 1)
+    args = features, weight, padding, stride
+    if _shorter_side(*args) < 1:
         raise ValueError(f"a weight of {list(weight.shape)} does not fit features of {list(features.shape)}")
-    if backend == "auto" and min(sides) < _SMALLEST_TILE:
-        backend = "reference"
-    chosen, differentiable = choose_backend((features, weight), for_layer(backend, features), NO_TRITON)
-    if chosen == "reference" or resolve(backend, "cpu", _obstacle(features, weight)) == "reference":
-        return reference.convolve(features, weight, padding)
-    return (fused.Fused.apply if differentiable else fused.forward)(features, weight, padding)
+    if backend == "auto" and not kernel_gains(*args):
+        return reference.convolve(*args)
+    chosen, differentiable = choose_backend(args, for_layer(backend, features), NO_TRITON)
+    if chosen == "reference":
+        return reference.convolve(*args)
+    if backend != "auto" and (obstacle := _obstacle(features, weight, stride)):
+        raise ValueError(f"the {backend} backend cannot take {obstacle}")
+    return fused.Fused.apply(*args) if differentiable else fused.forward(*args)
 
 
-def _obstacle(features: Tensor, weight: Tensor) -> str | None:
+def kernel_gains(features: Tensor, weight: Tensor, padding: int, stride: int) -> bool:
+    """Whether it can run, and the outputs can fill its tiles."""
+    if not features.is_cpu or resolve("auto", "cpu", _obstacle(features, weight, stride)) == "reference":
+        return False
+    return _shorter_side(features, weight, padding, stride) > 2
+
+
+def _shorter_side(features: Tensor, weight: Tensor, *geometry: int) -> int:
+    return min([fused.outputs_along(features.shape[axis], weight.shape[axis], *geometry) for axis in (2, 3)])
+
+
+def _obstacle(features: Tensor, weight: Tensor, stride: int) -> str | None:
+    filters, channels, *shape = weight.shape
     if features.dtype is not torch.float32 or weight.dtype is not torch.float32 or torch.is_autocast_enabled("cpu"):
         return "any precision but float32"
-    if weight.shape[2:] not in ((2, 2), (3, 3)):
-        return "filters that are not 2 × 2 or 3 × 3"
-    if any(count % _PANEL or not count for count in weight.shape[:2]):
-        return f"filters or channels that are not a multiple of {_PANEL}"
+    if (tuple(shape), stride) not in _SHAPES_AND_STRIDES:
+        return f"filters of {shape[0]} × {shape[1]} with a stride of {stride}"
+    if filters % PANEL or channels % PANEL or not filters * channels:
+        return f"filters or channels that are not a multiple of {PANEL}"
     return None

@@ -10,9 +10,13 @@ from nlcl_fast.ops.dispatch import Kernel, reference_gradients
 from nlcl_fast.ops.tensors import channels_last, channels_second
 
 
-def _allocate(features: Tensor, weight: Tensor, padding: int) -> Tensor:
-    (pictures, height, width, _), growth = features.shape, 2 * padding + 1 - weight.shape[1]
-    return features.new_empty(pictures, height + growth, width + growth, weight.shape[0])
+def outputs_along(side: int, size: int, padding: int, stride: int) -> int:
+    return (side + 2 * padding - size) // stride + 1
+
+
+def _allocate(features: Tensor, weight: Tensor, *geometry: int) -> Tensor:
+    sides = [outputs_along(features.shape[axis], weight.shape[axis], *geometry) for axis in (1, 2)]
+    return features.new_empty(features.shape[0], *sides, weight.shape[0])
 
 
 def _allocate_gradients(features: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, ...]:
@@ -21,7 +25,7 @@ def _allocate_gradients(features: Tensor, weight: Tensor, *others: Any) -> tuple
     return tuple(tensor.new_empty(tensor.shape if wanted else (0, 0, 0, 0)) for tensor, wanted in pairs)
 
 
-_ARGUMENTS = "Tensor features, Tensor weight, int padding"
+_ARGUMENTS = "Tensor features, Tensor weight, int padding, int stride"
 _forward = Kernel("nlcl_fast.ops.convolve", "convolve", _ARGUMENTS, "Tensor", _allocate)
 _backward = Kernel(
     "nlcl_fast.ops.convolve",
@@ -32,22 +36,22 @@ _backward = Kernel(
 )
 
 
-def forward(features: Tensor, weight: Tensor, padding: int) -> Tensor:
-    return channels_second(_forward((channels_last(features), channels_last(weight), padding), "cpp"))
+def forward(features: Tensor, weight: Tensor, *geometry: int) -> Tensor:
+    return channels_second(_forward((channels_last(features), channels_last(weight), *geometry), "cpp"))
 
 
 class Fused(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, features: Tensor, weight: Tensor, padding: int) -> Tensor:
+    def forward(ctx: Any, features: Tensor, weight: Tensor, *geometry: int) -> Tensor:
         ctx.save_for_backward(features, weight)
-        ctx.padding = padding
-        return forward(features, weight, padding).detach()  # A view could not be changed in place later.
+        ctx.geometry = geometry
+        return forward(features, weight, *geometry).detach()  # A view could not be changed in place later.
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         saved, needed = ctx.saved_tensors, ctx.needs_input_grad
         # Gradients are enabled here only when this one will itself be differentiated.
         if torch.is_grad_enabled():
-            return reference_gradients(reference.convolve, (*saved, ctx.padding), needed, upstream)
-        gradients = _backward((*map(channels_last, saved), ctx.padding, channels_last(upstream), *needed[:2]), "cpp")
-        return *[channels_second(each) if need else None for each, need in zip(gradients, needed, strict=False)], None
+            return reference_gradients(reference.convolve, (*saved, *ctx.geometry), needed, upstream)
+        gradients = _backward((*map(channels_last, saved), *ctx.geometry, channels_last(upstream), *needed[:2]), "cpp")
+        return tuple(channels_second(gradients[position]) if need else None for position, need in enumerate(needed))

@@ -1,0 +1,52 @@
+"""Lends the kernel of `ops.convolve` to any network on a CPU."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from nlcl_fast import ops
+from nlcl_fast.models.layers import Convolution
+from nlcl_fast.ops.convolve import PANEL, kernel_gains
+
+
+def quicker_convolutions(model: nn.Module, inputs: Tensor) -> AbstractContextManager[object]:
+    """A context for running this model. It slows every other call a little, so only those that may gain get one."""
+    compiled = hasattr(model, "_orig_mod")
+    if compiled or not inputs.is_cpu or torch.is_autocast_enabled("cpu") or not any(map(_may_gain, model.modules())):
+        return nullcontext()
+    return _Rerouted()
+
+
+def _may_gain(layer: nn.Module) -> bool:
+    if not isinstance(layer, nn.Conv2d) or (isinstance(layer, Convolution) and _has_channels_last(layer.weight)):
+        return False
+    return layer.kernel_size in ((2, 2), (3, 3)) and layer.groups == 1 and layer.in_channels >= PANEL
+
+
+def _has_channels_last(tensor: Tensor) -> bool:
+    return tensor.stride(1) == 1
+
+
+class _Rerouted(TorchFunctionMode):
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.conv2d and not torch.compiler.is_compiling() and (out := _convolve(*args)) is not None:
+            return out
+        return func(*args, **(kwargs or {}))
+
+
+def _convolve(*args: Any) -> Tensor | None:
+    """None if the kernel does not suit. The result has PyTorch's layout, since the model may call view()."""
+    match args:
+        case inputs, weight, bias, (stride, across), (padding, beside), (1, 1), 1 if (
+            stride == across and padding == beside
+        ):
+            plain = {type(inputs), type(weight)} <= {Tensor, nn.Parameter} and inputs.dim() == 4
+            if plain and kernel_gains(inputs, weight, padding, stride):
+                out = ops.convolve(inputs.contiguous(memory_format=torch.channels_last), weight, padding, stride)
+                out = out if _has_channels_last(inputs) or _has_channels_last(weight) else out.contiguous()
+                return out if bias is None else out.add_(bias[:, None, None])
+    return None
