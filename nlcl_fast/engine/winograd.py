@@ -13,12 +13,15 @@ from nlcl_fast.models.layers import Convolution
 from nlcl_fast.ops.convolve import PANEL, kernel_gains
 
 
+# With fewer, PyTorch ends before the calls are intercepted, or before a weight is copied with its channels last.
+_FEWEST_VALUES, _FEWEST_PLACES = 40_000, 500
+
+
 def quicker_convolutions(model: nn.Module, inputs: Tensor) -> AbstractContextManager[object]:
     """A context for running this model. It slows every other call a little, so only those that may gain get one."""
+    suited = inputs.is_cpu and inputs.numel() >= _FEWEST_VALUES and not torch.is_autocast_enabled("cpu")
     compiled = hasattr(model, "_orig_mod")
-    if compiled or not inputs.is_cpu or torch.is_autocast_enabled("cpu") or not any(map(_may_gain, model.modules())):
-        return nullcontext()
-    return _Rerouted()
+    return _Rerouted() if suited and not compiled and any(map(_may_gain, model.modules())) else nullcontext()
 
 
 def _may_gain(layer: nn.Module) -> bool:
@@ -45,7 +48,11 @@ def _convolve(*args: Any) -> Tensor | None:
             stride == across and padding == beside
         ):
             plain = {type(inputs), type(weight)} <= {Tensor, nn.Parameter} and inputs.dim() == 4
-            if plain and kernel_gains(inputs, weight, padding, stride):
+            if (
+                plain
+                and inputs.numel() >= _FEWEST_PLACES * inputs.shape[1]
+                and kernel_gains(inputs, weight, padding, stride)
+            ):
                 out = ops.convolve(inputs.contiguous(memory_format=torch.channels_last), weight, padding, stride)
                 out = out if _has_channels_last(inputs) or _has_channels_last(weight) else out.contiguous()
                 return out if bias is None else out.add_(bias[:, None, None])

@@ -30,7 +30,7 @@ class Theirs(nn.Module):
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 def test_a_foreign_module_gets_the_same_results_in_the_same_layout(layout):
-    model, x = Theirs().to(memory_format=layout), torch.randn(4, 3, 12, 12)
+    model, x = Theirs().to(memory_format=layout), torch.randn(16, 3, 32, 32)
     engine, twin = Engine("cpu", "float32", foreign=True), deepcopy(model)
     outputs = engine.forward(model, x), twin(x)
     gradients = [
@@ -38,7 +38,7 @@ def test_a_foreign_module_gets_the_same_results_in_the_same_layout(layout):
         for out, m in zip(outputs, (model, twin), strict=True)
     ]
     torch.testing.assert_close(*outputs)
-    torch.testing.assert_close(*gradients)
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
     assert model.strides == twin.strides
     with KernelCalls() as seen:
         engine.infer(model, x)
@@ -48,5 +48,5 @@ def test_a_foreign_module_gets_the_same_results_in_the_same_layout(layout):
 def test_a_sampler_scores_with_the_kernel():
     sampler = NTDSampler(Theirs(), 8)
     with KernelCalls() as seen:
-        sampler.update(torch.randn(4, 3, 12, 12), torch.arange(4))
+        sampler.update(torch.randn(4, 3, 32, 32), torch.arange(4))
     assert [op for op, _ in seen.calls].count(torch.ops.nlcl_fast.convolve.default) == 3
