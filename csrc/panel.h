@@ -37,9 +37,10 @@ inline void multiply_rows(const float* left, Index rows, Index row_stride, Index
 template <class Line>
 inline void multiply(const float* left, Index rows, Index row_stride, Index stride, const Line* right, Index depth,
                      Line* sums, bool afresh = false) {
-  // As many rows go together as the instruction set has registers for.
+  // As many rows go together as the instruction set has registers for, and each needs one for its address too.
   const auto run = [&](auto registers, auto bytes) {
-    multiply_rows<registers * bytes / sizeof(Line), bytes>(left, rows, row_stride, stride, right, depth, sums, afresh);
+    constexpr int kRows = std::min<int>(registers * bytes / sizeof(Line), 8);
+    multiply_rows<kRows, bytes>(left, rows, row_stride, stride, right, depth, sums, afresh);
   };
   if (active_isa == Isa::avx512) return run(std::integral_constant<int, 16>(), std::integral_constant<int, 64>());
   if (active_isa == Isa::avx2) return run(std::integral_constant<int, 12>(), std::integral_constant<int, 32>());
