@@ -156,24 +156,17 @@ class Worker {
 // The arguments of both directions, checked.
 struct Convolution {
   const Maps<const float> features;
-  const Index filters, size, height, width;
+  const Index size;
+  const Layout outputs;
   const float* const weight;
 
-  Convolution(Array in, Array weight_array, Index padding, Index stride)
-      : features{input<float>(in, {in.shape(0), in.shape(1), in.shape(2), in.shape(3)}),
-                 in.shape(0),
-                 in.shape(1),
-                 in.shape(2),
-                 in.shape(3),
-                 padding,
-                 stride},
-        filters(weight_array.shape(0)),
-        size(weight_array.shape(1)),
-        height(outputs_along(features.height)),
-        width(outputs_along(features.width)),
-        weight(input<float>(weight_array, {filters, size, size, features.channels})) {
-    require(padding >= 0 && height > 0 && width > 0, "the filters do not fit");
-    for (Index count : {filters, features.channels})
+  Convolution(Array in, Array filters, Index padding, Index stride)
+      : features(input_maps(in, {in.shape(0), in.shape(1), in.shape(2), in.shape(3), padding, stride})),
+        size(filters.shape(1)),
+        outputs{features.pictures, outputs_along(features.height), outputs_along(features.width), filters.shape(0)},
+        weight(input<float>(filters, {outputs.channels, size, size, features.channels})) {
+    require(padding >= 0 && outputs.height > 0 && outputs.width > 0, "the filters do not fit");
+    for (Index count : {outputs.channels, features.channels})
       require(count && count % kPanel == 0, "channels are not whole panels");
   }
 
@@ -183,20 +176,13 @@ struct Convolution {
     return (side + 2 * features.margin - size + features.stride) / features.stride;
   }
 
-  template <class Real>
-  Maps<Real> outputs(Real* values) const {
-    return {values, features.pictures, height, width, filters, 0, 1};
-  }
-
   // Calls body(form, tiling) with the tiles that need the fewest products, to find so many `channels`.
   template <class Body>
   void with_tiles(Index channels, int threads, Body body) const {
     const auto cost = [&](auto form) {
-      return parts_of(height, form.kStep) * parts_of(width, form.kStep) * form.kSide * form.kSide;
+      return parts_of(outputs.height, form.kStep) * parts_of(outputs.width, form.kStep) * form.kSide * form.kSide;
     };
-    const auto run = [&](auto form) {
-      body(form, Tiling(features.pictures, height, width, form.kStep, channels / kPanel, threads));
-    };
+    const auto run = [&](auto form) { body(form, Tiling(outputs, form.kStep, channels / kPanel, threads)); };
     const auto choose = [&](auto small, auto large) { cost(small) <= cost(large) ? run(small) : run(large); };
     if (features.stride == 2) return run(Strided());
     size == 2 ? choose(Winograd<4, 2>(), Winograd<6, 2>()) : choose(Winograd<5, 3>(), Winograd<6, 3>());
@@ -212,8 +198,8 @@ void clear(float* values, Index count, int threads) {
 
 void convolve(Array features, Array weight, Index padding, Index stride, Array out, int threads) {
   const Convolution in(features, weight, padding, stride);
-  const auto outputs = in.outputs(output<float>(out, {in.features.pictures, in.height, in.width, in.filters}));
-  in.with_tiles(in.filters, threads, [&](auto form, const Tiling& tiling) {
+  const auto outputs = output_maps(out, in.outputs);
+  in.with_tiles(in.outputs.channels, threads, [&](auto form, const Tiling& tiling) {
     tiling.for_each_share([&](Share share) {
       Worker<decltype(form)>(tiling, share, in.features.channels).convolve(in.features, in.weight, outputs);
     });
@@ -224,18 +210,10 @@ void convolve_backward(Array features, Array weight, Index padding, Index stride
                        bool for_features, bool for_weight, Array to_features_array, Array to_weight_array,
                        int threads) {
   const Convolution in(features, weight, padding, stride);
-  const Index pictures = in.features.pictures, height = in.features.height, width = in.features.width,
-              channels = in.features.channels;
-  const auto upstream = in.outputs(input<float>(upstream_array, {pictures, in.height, in.width, in.filters}));
-  const Maps<float> to_features{
-      for_features ? output<float>(to_features_array, {pictures, height, width, channels}) : nullptr,
-      pictures,
-      height,
-      width,
-      channels,
-      padding,
-      stride};
-  float* to_weight = for_weight ? output<float>(to_weight_array, {in.filters, in.size, in.size, channels}) : nullptr;
+  const Index filters = in.outputs.channels, channels = in.features.channels;
+  const auto upstream = input_maps(upstream_array, in.outputs);
+  const auto to_features = for_features ? output_maps(to_features_array, in.features) : Maps<float>{};
+  float* to_weight = for_weight ? output<float>(to_weight_array, {filters, in.size, in.size, channels}) : nullptr;
   const Index weights = for_weight ? weight.size() : 0;
   clear(to_features.values, features.size(), threads);
   clear(to_weight, weights, threads);
@@ -245,8 +223,7 @@ void convolve_backward(Array features, Array weight, Index padding, Index stride
     std::vector<float> later((tiling.groups() - 1) * weights);
     tiling.for_each_share([&](Share share) {
       float* sum = to_weight && share.group ? later.data() + (share.group - 1) * weights : to_weight;
-      Worker<decltype(form)>(tiling, share, in.filters)
-          .differentiate(in.features, in.weight, upstream, to_features, sum);
+      Worker<decltype(form)>(tiling, share, filters).differentiate(in.features, in.weight, upstream, to_features, sum);
     });
     parallel_for(weights, tiling.groups() - 1, threads, [&](Index begin, Index end) {
       for (Index group = 0; group < tiling.groups() - 1; ++group)

@@ -15,11 +15,14 @@ struct Corner {
   Index picture, y, x;
 };
 
-// Pictures with their channels last, and a margin of padding around them. An output moves on by `stride`.
+// The shape of pictures with their channels last, and a margin of padding. An output moves on by `stride` of them.
+struct Layout {
+  Index pictures, height, width, channels, margin = 0, stride = 1;
+};
+
 template <class Real>
-struct Maps {
+struct Maps : Layout {
   Real* values;
-  Index pictures, height, width, channels, margin, stride;
 
   // A function of (y, x) within the tile, which gives that place's channels from `first` on, or else `outside`.
   auto tile(Corner corner, Index first, Real* outside) const {
@@ -32,6 +35,14 @@ struct Maps {
   }
 };
 
+inline Maps<const float> input_maps(Array array, const Layout& layout) {
+  return {layout, input<float>(array, {layout.pictures, layout.height, layout.width, layout.channels})};
+}
+
+inline Maps<float> output_maps(Array array, const Layout& layout) {
+  return {layout, output<float>(array, {layout.pictures, layout.height, layout.width, layout.channels})};
+}
+
 // One thread's tiles, which make up a group of whole pictures, and its panels of channels. So no two overlap.
 struct Share {
   Index group, first_tile, end_tile, first_panel, end_panel;
@@ -42,16 +53,16 @@ class Tiling {
   // Enough tiles to repay transforming the filters for them, and few enough to stay in cache.
   static constexpr Index kChunk = 96;
 
-  Tiling(Index pictures, Index height, Index width, Index step, Index panels, int threads)
-      : pictures_(pictures),
-        lines_(parts_of(height, step)),
-        columns_(parts_of(width, step)),
+  Tiling(const Layout& outputs, Index step, Index panels, int threads)
+      : pictures_(outputs.pictures),
+        lines_(parts_of(outputs.height, step)),
+        columns_(parts_of(outputs.width, step)),
         step_(step),
         panels_(panels),
         threads_(threads) {
     // Every group transforms the filters for itself, so threads share out a few tiles by panels instead.
-    groups_ = std::max(pictures * lines_ * columns_ / kChunk, parts_of(threads, panels));
-    groups_ = std::max<Index>(std::min({groups_, pictures, Index{threads}}), 1);
+    groups_ = std::max(pictures_ * lines_ * columns_ / kChunk, parts_of(threads, panels));
+    groups_ = std::max<Index>(std::min({groups_, pictures_, Index{threads}}), 1);
     while (threads % groups_) --groups_;
   }
 

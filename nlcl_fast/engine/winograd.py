@@ -12,7 +12,6 @@ from nlcl_fast import ops
 from nlcl_fast.models.layers import Convolution
 from nlcl_fast.ops.convolve import PANEL, kernel_gains
 
-
 # With fewer, PyTorch ends before the calls are intercepted, or before a weight is copied with its channels last.
 _FEWEST_VALUES, _FEWEST_PLACES = 40_000, 500
 
@@ -42,18 +41,18 @@ class _Rerouted(TorchFunctionMode):
 
 
 def _convolve(*args: Any) -> Tensor | None:
-    """None if the kernel does not suit. The result has PyTorch's layout, since the model may call view()."""
+    """None if the kernel would not gain. With a stride, it saves too little to pay for a change of layout."""
     match args:
-        case inputs, weight, bias, (stride, across), (padding, beside), (1, 1), 1 if (
-            stride == across and padding == beside
+        case inputs, weight, bias, (1, 1), (padding, beside), (1, 1), 1 if padding == beside and _suit(
+            inputs, weight, padding
         ):
-            plain = {type(inputs), type(weight)} <= {Tensor, nn.Parameter} and inputs.dim() == 4
-            if (
-                plain
-                and inputs.numel() >= _FEWEST_PLACES * inputs.shape[1]
-                and kernel_gains(inputs, weight, padding, stride)
-            ):
-                out = ops.convolve(inputs.contiguous(memory_format=torch.channels_last), weight, padding, stride)
-                out = out if _has_channels_last(inputs) or _has_channels_last(weight) else out.contiguous()
-                return out if bias is None else out.add_(bias[:, None, None])
+            out = ops.convolve(inputs.contiguous(memory_format=torch.channels_last), weight, padding)
+            # In PyTorch's layout, since the model may call view().
+            out = out if _has_channels_last(inputs) or _has_channels_last(weight) else out.contiguous()
+            return out if bias is None else out.add_(bias[:, None, None])
     return None
+
+
+def _suit(inputs: Tensor, weight: Tensor, padding: int) -> bool:
+    plain = {type(inputs), type(weight)} <= {Tensor, nn.Parameter} and inputs.dim() == 4
+    return plain and inputs.numel() >= _FEWEST_PLACES * inputs.shape[1] and kernel_gains(inputs, weight, padding, 1)

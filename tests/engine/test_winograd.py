@@ -17,8 +17,8 @@ class Theirs(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.suited = nn.Sequential(nn.Conv2d(16, 32, 3, 2, 1), nn.ReLU(True), nn.Conv2d(32, 16, 2, bias=False))
-        unsuited = {"dilation": 2, "padding": 2}, {"groups": 2, "padding": 1}, {"padding": (1, 2)}, {"padding": "same"}
+        self.suited = nn.Sequential(nn.Conv2d(16, 32, 3), nn.ReLU(True), nn.Conv2d(32, 16, 2, bias=False))
+        unsuited = {"dilation": 2}, {"groups": 2}, {"padding": (1, 2)}, {"padding": "same"}, {"stride": 2}
         self.stem = nn.Sequential(nn.Conv2d(3, 16, 3), *[nn.Conv2d(16, 16, 3, **options) for options in unsuited])
         self.last = nn.Conv2d(16, 16, 3, padding=1, padding_mode="reflect")
 
