@@ -1,4 +1,4 @@
-"""`pytest bench` times each case beside its rivals, on the GPU if there is one. `--record` keeps the results."""
+"""`pytest bench` times each case beside its rivals, on the GPU if there is one. `--record NAME` keeps the results."""
 
 import pytest
 import torch
@@ -12,7 +12,9 @@ _cases, _notes = {}, {}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--record", action="store_true", help="Write the results to bench/records and the docs.")
+    parser.addoption(
+        "--record", metavar="NAME", help="Write the results to bench/records and the docs, as this machine's."
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -48,5 +50,5 @@ def note(request):
 
 def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.line(record.as_markdown(_cases, _notes))
-    if config.getoption("record"):
-        record.update(_cases, _notes)
+    if name := config.getoption("record"):
+        record.update(name, _cases, _notes)

@@ -1,4 +1,4 @@
-"""The results of each kind of device as JSON, and the page and the plot that are made from them."""
+"""The results of each machine as JSON, and the page and the plot that are made from them."""
 
 import json
 import os
@@ -14,7 +14,7 @@ RECORDS, DOCS = Path(__file__).parent / "records", Path(__file__).parents[1] / "
 _HEADER = "| Case | Ours | Spread | First call | Peak MiB | How many times longer each rival takes (its peak MiB) |"
 _INTRODUCTION = """# Benchmarks
 
-`pytest bench --record` writes this page from `bench/records/`. [Performance](performance.md#speed) has the method.
+`pytest bench --record NAME` writes this page from `bench/records/`. [Performance](performance.md#speed) has the method.
 """
 
 
@@ -75,24 +75,23 @@ def _plot(cases, path):
     figure.savefig(path, dpi=100)
 
 
-def _machine():
+def _hardware():
     if torch.cuda.is_available():
-        return "cuda", torch.cuda.get_device_name()
-    capabilities = torch.cpu.get_capabilities()  # A virtual machine gives several generations one name.
-    kind, half = ("cpu", "with") if capabilities.get("avx512_bf16") else ("cpu-float32", "without")
-    return kind, f"{capabilities['cpu_name']} {half} bfloat16, {os.cpu_count()} cores"
+        return torch.cuda.get_device_name()
+    capabilities = torch.cpu.get_capabilities()
+    half = "with" if capabilities.get("avx512_bf16") else "without"
+    return f"{capabilities['cpu_name']} {half} bfloat16, {os.cpu_count()} cores"
 
 
-def update(cases, notes):
-    """Cases that did not run keep their last results."""
-    kind, machine = _machine()
-    path = RECORDS / f"{kind}.json"
-    old = json.loads(path.read_text()) if path.exists() else {}
-    if old.get("machine") == machine:
-        cases = {name: old["cases"].get(name, {}) | cases.get(name, {}) for name in old["cases"] | cases}
+def update(name, cases, notes):
+    """Cases that did not run keep their last results. The user names the machine: a virtual one hides its model."""
+    path = RECORDS / f"{name}.json"
+    if path.exists():
+        old = json.loads(path.read_text())
+        cases = {section: old["cases"].get(section, {}) | cases.get(section, {}) for section in old["cases"] | cases}
         notes = old["notes"] | notes
     RECORDS.mkdir(exist_ok=True)
-    text = json.dumps({"machine": machine, "versions": versions(), "cases": cases, "notes": notes})
+    text = json.dumps({"machine": _hardware(), "versions": versions(), "cases": cases, "notes": notes})
     rounded = json.loads(text, parse_float=lambda number: float(f"{float(number):.3g}"))
     path.write_text(json.dumps(rounded, ensure_ascii=False) + "\n")
     write_page()
@@ -100,9 +99,10 @@ def update(cases, notes):
 
 def write_page():
     page = _INTRODUCTION
-    for path in sorted(RECORDS.glob("*.json"), key=lambda path: path.stem):
+    for path in sorted(RECORDS.glob("*.json"), reverse=True):
         stored, picture = json.loads(path.read_text()), f"pictures/benchmarks-{path.stem}.png"
         _plot(stored["cases"], DOCS / picture)
-        page += f"\n## {stored['machine']}, torch {stored['versions']['torch']}\n\n![Each case's lead]({picture})\n"
+        page += f"\n## {path.stem}\n\n{stored['machine']}, torch {stored['versions']['torch']}.\n\n"
+        page += f"![Each case's lead]({picture})\n"
         page += as_markdown(stored["cases"], stored["notes"]) + "\n"
     (DOCS / "benchmarks.md").write_text(page)

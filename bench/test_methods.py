@@ -6,10 +6,8 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import SGDClassifier
-from torch.utils.flop_counter import FlopCounterMode
 
 from bench import papers
-from bench.timing import measure
 from nlcl_fast import Learner
 from nlcl_fast.methods import METHODS
 from nlcl_fast.models import build_model
@@ -43,23 +41,6 @@ def test_ntd_beside_the_paper(race, device, model):
         {"the paper in stock PyTorch": plain},
         with_memory=False,
     )
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="a small batch cannot fill a GPU")
-@pytest.mark.parametrize("model", ["compact", "resnet32-ntd", "resnet18-ntd"])
-def test_the_most_that_ntd_can_gain_in_float32(note, device, model):
-    """Both sides do the same multiplications, and neither can do them faster than a large matrix product does."""
-    square, network = torch.randn(2048, 2048), build_model(model, (3, 32, 32), 10, 0)
-    calls = {
-        "paper": partial(papers.ntd, network, [pictures(device, 16)], 16, 13),
-        "product": partial(square.mm, square),
-    }
-    rates = {}
-    for name, times in measure(calls, False).items():
-        with FlopCounterMode(display=False) as counter:
-            calls[name]()
-        rates[name] = counter.get_total_flops() / times["median"]
-    note(f"the plain `ntd` with {model} runs at {rates['paper'] / rates['product']:.0%} of a large product's rate")
 
 
 @pytest.mark.parametrize(("model", "chunk"), [("compact", 500), ("preact-resnet18", 128)])
