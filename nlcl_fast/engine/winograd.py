@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from nlcl_fast import ops
 from nlcl_fast.models.layers import Convolution
 from nlcl_fast.ops.convolve import PANEL, kernel_gains
+from nlcl_fast.ops.tensors import transformed
 
 # With fewer, PyTorch ends before the calls are intercepted, or before a weight is copied with its channels last.
 _FEWEST_VALUES, _FEWEST_PLACES = 40_000, 500
@@ -35,24 +36,23 @@ def _has_channels_last(tensor: Tensor) -> bool:
 
 class _Rerouted(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.conv2d and not torch.compiler.is_compiling() and (out := _convolve(*args)) is not None:
-            return out
+        if func is torch.conv2d and not (torch.compiler.is_compiling() or transformed()):
+            match args:
+                # With a stride, the kernel saves too little to pay for a change of layout.
+                case inputs, weight, bias, (1, 1), (down, across), (1, 1), 1:
+                    if down == across and _gains(inputs, weight, down):
+                        return _convolve(inputs, weight, bias, down)
         return func(*args, **(kwargs or {}))
 
 
-def _convolve(*args: Any) -> Tensor | None:
-    """None if the kernel would not gain. With a stride, it saves too little to pay for a change of layout."""
-    match args:
-        case inputs, weight, bias, (1, 1), (padding, beside), (1, 1), 1 if padding == beside and _suit(
-            inputs, weight, padding
-        ):
-            out = ops.convolve(inputs.contiguous(memory_format=torch.channels_last), weight, padding)
-            # In PyTorch's layout, since the model may call view().
-            out = out if _has_channels_last(inputs) or _has_channels_last(weight) else out.contiguous()
-            return out if bias is None else out.add_(bias[:, None, None])
-    return None
+def _gains(inputs: Tensor, weight: Tensor, padding: int) -> bool:
+    if {type(inputs), type(weight)} - {Tensor, nn.Parameter} or inputs.shape[1:-2] != weight.shape[1:-2]:
+        return False
+    return inputs.numel() >= _FEWEST_PLACES * inputs.shape[1] and kernel_gains(inputs, weight, padding, 1)
 
 
-def _suit(inputs: Tensor, weight: Tensor, padding: int) -> bool:
-    plain = {type(inputs), type(weight)} <= {Tensor, nn.Parameter} and inputs.dim() == 4
-    return plain and inputs.numel() >= _FEWEST_PLACES * inputs.shape[1] and kernel_gains(inputs, weight, padding, 1)
+def _convolve(inputs: Tensor, weight: Tensor, bias: Tensor | None, padding: int) -> Tensor:
+    """The result has PyTorch's layout, since the model may call view()."""
+    out = ops.convolve(inputs.contiguous(memory_format=torch.channels_last), weight, padding)
+    out = out if _has_channels_last(inputs) or _has_channels_last(weight) else out.contiguous()
+    return out if bias is None else out.add_(bias[:, None, None])

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nlcl_fast.ops.backends import Backend, resolve
-from nlcl_fast.ops.tensors import tracing
+from nlcl_fast.ops.tensors import tracing, transformed
 
 _LIBRARY = torch.library.Library("nlcl_fast", "DEF")
 _ANY_ROWS, NO_TRITON = 2**31 - 1, -1
@@ -70,7 +70,7 @@ def choose_backend(args: tuple[Any, ...], backend: str, triton_rows: RowLimit = 
         limit = triton_rows if isinstance(triton_rows, int) else triton_rows(*args)
         if first.shape[0] > limit:
             obstacle = "this op, which it leaves to PyTorch" if limit == NO_TRITON else f"more than {limit} rows"
-    if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():  # type: ignore[attr-defined]
+    if transformed():
         obstacle = "tensors under torch.jit.trace or torch.func"
     device_type = "cpu" if on_cpu else "cuda" if first.is_cuda else device.type  # The last is slow to read.
     return resolve(backend, device_type, obstacle), differentiable and torch.is_grad_enabled()
@@ -78,7 +78,8 @@ def choose_backend(args: tuple[Any, ...], backend: str, triton_rows: RowLimit = 
 
 def for_layer(backend: Backend, features: Tensor) -> Backend:
     """A network's layer keeps to PyTorch in an export, which must run without this library, and to avoid a copy."""
-    suited = not torch.compiler.is_compiling() and features.is_contiguous(memory_format=torch.channels_last)
+    plain = not (torch.compiler.is_compiling() or transformed())
+    suited = plain and features.is_contiguous(memory_format=torch.channels_last)
     return backend if suited or backend != "auto" else "reference"
 
 

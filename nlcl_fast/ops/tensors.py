@@ -18,6 +18,11 @@ def tracing() -> bool:
     return torch.compiler.is_compiling() or is_in_torch_dispatch_mode()
 
 
+def transformed() -> bool:
+    """Whether `torch.jit.trace` or `torch.func` is at work. Neither can follow a kernel."""
+    return torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()  # type: ignore[attr-defined]
+
+
 def on_host(tensor: Tensor) -> bool:
     """Whether the tensor's values can be read without waiting for a device."""
     return tensor.is_cpu and not tracing()

@@ -50,3 +50,11 @@ def test_a_sampler_scores_with_the_kernel():
     with KernelCalls() as seen:
         sampler.update(torch.randn(4, 3, 32, 32), torch.arange(4))
     assert [op for op, _ in seen.calls].count(torch.ops.nlcl_fast.convolve.default) == 3
+
+
+def test_a_module_that_maps_or_errs_meets_pytorch_itself():
+    engine, layer, x = Engine("cpu", "float32", foreign=True), nn.Conv2d(16, 16, 3), torch.randn(2, 8, 16, 16, 16)
+    layer.forward = torch.vmap(layer.forward)
+    assert engine.forward(layer, x).shape == (2, 8, 16, 14, 14)
+    with pytest.raises(RuntimeError, match="to have 32 channels"):
+        engine.forward(nn.Conv2d(32, 16, 3), x.flatten(0, 1))

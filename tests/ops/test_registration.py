@@ -53,6 +53,15 @@ def test_other_tracers_and_transforms(device):
     torch.testing.assert_close(torch.func.grad(ops.soft_label_loss)(logits, targets), gradients[0])
 
 
+def test_layers_can_be_mapped():
+    batches, weight = torch.randn(2, 3, 16, 8, 8), torch.randn(16, 16, 3, 3) / 12
+
+    def layers(features):
+        return ops.batch_norm(ops.max_pool(ops.convolve(features, weight)), *torch.ones(4, 16))
+
+    torch.testing.assert_close(torch.vmap(layers)(batches)[1], layers(batches[1]))
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_schemas_and_fake_outputs_are_right(device, name):
     if device not in [status.device_type for status in ops.backend_status().values()]:
