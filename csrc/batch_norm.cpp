@@ -31,7 +31,7 @@ class Blocks {
       : channels(features.shape(3)),
         pixels(features.shape(0) * features.shape(1) * features.shape(2)),
         length_(channels * std::max<Index>(kLength / std::max<Index>(channels, 1), 1)),
-        count_(length_ ? (pixels * channels + length_ - 1) / length_ : 0),
+        count_(length_ ? parts_of(pixels * channels, length_) : 0),
         features_(features) {}
 
   T* elements(Array array) const {
@@ -58,7 +58,7 @@ class Blocks {
   // They are taken in runs of a fixed length, so they do not depend on the number of threads.
   template <class Terms>
   std::vector<double> sums(int threads, Terms terms) const {
-    const Index runs = (count_ + kRun - 1) / kRun;
+    const Index runs = parts_of(count_, kRun);
     std::vector<float> partial(runs * 2 * channels);
     parallel_for(runs, kRun * length_, threads, [&](Index begin, Index end) {
       for (Index run = begin; run < end; ++run) {

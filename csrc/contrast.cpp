@@ -139,13 +139,12 @@ class Panel {
 
 template <class Visit>
 void for_each_panel(const Side& own, const Side& others, float temperature, int threads, Visit visit) {
-  parallel_for((own.count + kLanes - 1) / kLanes, (others.count + kLanes) * own.width, threads,
-               [&](Index begin, Index end) {
-                 for (Index index = begin; index < end; ++index) {
-                   Panel panel(own, index * kLanes, 1 / temperature);
-                   visit(panel);
-                 }
-               });
+  parallel_for(parts_of(own.count, kLanes), (others.count + kLanes) * own.width, threads, [&](Index begin, Index end) {
+    for (Index index = begin; index < end; ++index) {
+      Panel panel(own, index * kLanes, 1 / temperature);
+      visit(panel);
+    }
+  });
 }
 
 // Each lane's running log-sum-exp, and the sum and number of its positives' scores.

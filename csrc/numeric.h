@@ -11,6 +11,9 @@ namespace nlcl {
 
 using Index = int64_t;
 
+// How many parts of `size` it takes to hold `count` things.
+constexpr Index parts_of(Index count, Index size) { return (count + size - 1) / size; }
+
 // Working space that, unlike a std::vector, is not zeroed first.
 template <class T>
 std::unique_ptr<T[]> scratch(Index count) {

@@ -8,8 +8,6 @@
 
 namespace nlcl {
 
-constexpr Index parts_of(Index count, Index size) { return (count + size - 1) / size; }
-
 // Where a tile's outputs begin.
 struct Corner {
   Index picture, y, x;
