@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from nlcl_fast.ops.tensors import channels_last, channels_second
+
 GEOMETRY = (1, 1), (0, 0), (1, 1), 1
 """A pointwise convolution's stride, padding, dilation and groups."""
 _STEM = (1, 1), (1, 1), (1, 1), 1
@@ -27,10 +29,10 @@ def is_stem(pictures: Tensor, weight: Tensor, geometry: tuple[Any, ...]) -> bool
 
 def stem_inputs(pictures: Tensor) -> Tensor:
     """Each pixel's window, padded to 3 × 4 pixels of four channels, so that a pixel is copied as one word."""
-    pixels = pad(pictures.permute(0, 2, 3, 1), (0, 4 - pictures.shape[1], 1, 2, 1, 1)).contiguous().view(torch.int64)
+    pixels = pad(channels_last(pictures), (0, 4 - pictures.shape[1], 1, 2, 1, 1)).contiguous().view(torch.int64)
     windows = pixels.squeeze(3).unfold(1, 3, 1).unfold(2, 4, 1).contiguous()
-    return windows.flatten(3).view(pictures.dtype).permute(0, 3, 1, 2)
+    return channels_second(windows.flatten(3).view(pictures.dtype))
 
 
 def stem_weight(weight: Tensor) -> Tensor:
-    return pad(weight.permute(0, 2, 3, 1), (0, 4 - weight.shape[1], 0, 1)).reshape(len(weight), -1, 1, 1)
+    return pad(channels_last(weight), (0, 4 - weight.shape[1], 0, 1)).reshape(len(weight), -1, 1, 1)

@@ -11,7 +11,6 @@ from torch.overrides import TorchFunctionMode
 from nlcl_fast import ops
 from nlcl_fast.models.layers import Convolution
 from nlcl_fast.ops.convolve import PANEL, kernel_gains
-from nlcl_fast.ops.tensors import transformed
 
 # With fewer, PyTorch ends before the calls are intercepted, or before a weight is copied with its channels last.
 _FEWEST_VALUES, _FEWEST_PLACES = 40_000, 500
@@ -36,7 +35,7 @@ def _has_channels_last(tensor: Tensor) -> bool:
 
 class _Rerouted(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.conv2d and not (torch.compiler.is_compiling() or transformed()):
+        if func is torch.conv2d and not torch.compiler.is_compiling():
             match args:
                 # With a stride, the kernel saves too little to pay for a change of layout.
                 case inputs, weight, bias, (1, 1), (down, across), (1, 1), 1:
@@ -48,7 +47,7 @@ class _Rerouted(TorchFunctionMode):
 def _gains(inputs: Tensor, weight: Tensor, padding: int) -> bool:
     if {type(inputs), type(weight)} - {Tensor, nn.Parameter} or inputs.shape[1:-2] != weight.shape[1:-2]:
         return False
-    return inputs.numel() >= _FEWEST_PLACES * inputs.shape[1] and kernel_gains(inputs, weight, padding, 1)
+    return inputs.numel() >= _FEWEST_PLACES * inputs.shape[1] and kernel_gains(inputs, weight, padding)
 
 
 def _convolve(inputs: Tensor, weight: Tensor, bias: Tensor | None, padding: int) -> Tensor:

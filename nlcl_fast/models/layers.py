@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from nlcl_fast import ops
+from nlcl_fast.ops.tensors import channels_last
 
 
 class Norm(nn.BatchNorm2d):
@@ -55,7 +56,7 @@ class MaxPool(nn.Module):
 class GlobalMean(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         # So the gradient comes back channels-last. Any other layout would slow each layer that it passes.
-        return features.permute(0, 2, 3, 1).mean((1, 2))
+        return channels_last(features).mean((1, 2))
 
 
 def pools(model: nn.Module) -> bool:

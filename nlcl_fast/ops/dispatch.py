@@ -55,10 +55,15 @@ class Kernel:
         return result
 
 
-def choose_backend(args: tuple[Any, ...], backend: str, triton_rows: RowLimit = _ANY_ROWS) -> tuple[str, bool]:
-    """The backend that will run these arguments, and whether a gradient will be asked of it."""
+def choose_backend(
+    args: tuple[Any, ...], backend: str, triton_rows: RowLimit = _ANY_ROWS, obstacle: str | None = None
+) -> tuple[str, bool]:
+    """The backend that will run these arguments, and whether a gradient will be asked of it.
+
+    `obstacle` is the op's own reason, if it has one, why they suit no kernel.
+    """
     first = args[0]
-    on_cpu, device, obstacle, differentiable = first.is_cpu, first.device, None, False
+    on_cpu, device, differentiable = first.is_cpu, first.device, False
     for arg in args:
         if isinstance(arg, Tensor):
             if not arg.is_cpu if on_cpu else arg.device != device:

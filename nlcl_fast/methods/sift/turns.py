@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from nlcl_fast.engine import Engine
 from nlcl_fast.models.heads import Embedded
-from nlcl_fast.ops.tensors import pick
+from nlcl_fast.ops.tensors import channels_last, channels_second, pick
 
 WEIGHT = 0.5
 _WAYS = 4
@@ -28,8 +28,8 @@ class Turns:
         quarters = (1, 2, 3) if pictures.shape[2] == pictures.shape[3] else (2,)
         rows = torch.arange(len(upright), device=pictures.device)
         ways = (rows + step) % len(quarters)
-        turned = torch.stack([upright.rot90(turn, (2, 3)).permute(0, 2, 3, 1) for turn in quarters])[ways, rows]
-        logits, guesses = self._engine.forward(self._network, torch.cat([pictures, turned.permute(0, 3, 1, 2)]))
+        turned = torch.stack([channels_last(upright.rot90(turn, (2, 3))) for turn in quarters])[ways, rows]
+        logits, guesses = self._engine.forward(self._network, torch.cat([pictures, channels_second(turned)]))
         surprises = -guesses.log_softmax(1, torch.float32)
         # Each way up counts alike.
         loss = pick(surprises[len(pictures) :], ways + 1).mean()

@@ -1,12 +1,13 @@
 import torch
 from torch import Tensor
 
-from nlcl_fast.ops.backends import Backend, resolve
+from nlcl_fast.ops.backends import Backend
 from nlcl_fast.ops.checks import FLOATS, check, check_count
 from nlcl_fast.ops.convolve import fused, reference
 from nlcl_fast.ops.dispatch import NO_TRITON, choose_backend, for_layer
 
 PANEL = 16
+_FILLS_A_TILE = 3
 _SHAPES_AND_STRIDES = {((2, 2), 1), ((3, 3), 1), ((3, 3), 2)}
 
 
@@ -22,23 +23,19 @@ def convolve(
     check_count("padding", padding)
     check_count("stride", stride, 1)
     args = features, weight, padding, stride
-    if _shorter_side(*args) < 1:
+    if (side := _shorter_side(*args)) < 1:
         raise ValueError(f"a weight of {list(weight.shape)} does not fit features of {list(features.shape)}")
-    if backend == "auto" and not kernel_gains(*args):
-        return reference.convolve(*args)
-    chosen, differentiable = choose_backend(args, for_layer(backend, features), NO_TRITON)
+    backend = "reference" if backend == "auto" and side < _FILLS_A_TILE else for_layer(backend, features)
+    chosen, differentiable = choose_backend(args, backend, NO_TRITON, _obstacle(features, weight, stride))
     if chosen == "reference":
         return reference.convolve(*args)
-    if backend != "auto" and (obstacle := _obstacle(features, weight, stride)):
-        raise ValueError(f"the {backend} backend cannot take {obstacle}")
     return fused.Fused.apply(*args) if differentiable else fused.forward(*args)
 
 
-def kernel_gains(features: Tensor, weight: Tensor, padding: int, stride: int) -> bool:
-    """Whether it can run, and the outputs can fill its tiles."""
-    if not features.is_cpu or resolve("auto", "cpu", _obstacle(features, weight, stride)) == "reference":
-        return False
-    return _shorter_side(features, weight, padding, stride) > 2
+def kernel_gains(features: Tensor, weight: Tensor, padding: int) -> bool:
+    """Whether `convolve` would choose it without a stride, if the features had their channels last."""
+    chosen, _ = choose_backend((features, weight), "auto", NO_TRITON, _obstacle(features, weight, 1))
+    return chosen != "reference" and _shorter_side(features, weight, padding, 1) >= _FILLS_A_TILE
 
 
 def _shorter_side(features: Tensor, weight: Tensor, *geometry: int) -> int:
