@@ -38,15 +38,12 @@ class AtPoints {
 
 enum class Left { as_stored, transposed };
 
-// Not inlined, so that one copy serves every shape of tile.
-[[gnu::noinline]] void multiply_at_points(const AtPoints& left, Left form, Index rows, Index depth,
-                                          const AtPoints& right, const AtPoints& products) {
+void multiply_at_points(const AtPoints& left, Left form, Index rows, Index depth, const AtPoints& right,
+                        const AtPoints& products) {
   const Index stride = left.row_stride * kPanel;
-  vectorised([&] {
-    for (Index point = 0; point < left.side * left.side; ++point)
-      multiply(left.matrix(point)->at, rows, form == Left::as_stored ? stride : 1, form == Left::as_stored ? 1 : stride,
-               right.matrix(point), depth, products.matrix(point), true);
-  });
+  for (Index point = 0; point < left.side * left.side; ++point)
+    multiply(left.matrix(point)->at, rows, form == Left::as_stored ? stride : 1, form == Left::as_stored ? 1 : stride,
+             right.matrix(point), depth, products.matrix(point), true);
 }
 
 // One thread's working space. It holds all `depth` channels of a source, and one panel of everything else.

@@ -33,18 +33,16 @@ inline void multiply_rows(const float* left, Index rows, Index row_stride, Index
     multiply_rows<Rows * 2 / 3, Bytes>(left, rows, row_stride, stride, right, depth, sums, afresh);
 }
 
-// sums[row] += left[row, k] * right[k], over k, and from zero if `afresh`.
+// sums[row] += left[row, k] * right[k], over k, and from zero if `afresh`. Copies in each caller would be slow to
+// build.
 template <class Line>
-inline void multiply(const float* left, Index rows, Index row_stride, Index stride, const Line* right, Index depth,
-                     Line* sums, bool afresh = false) {
+[[gnu::noinline]] void multiply(const float* left, Index rows, Index row_stride, Index stride, const Line* right,
+                                Index depth, Line* sums, bool afresh = false) {
   // As many rows go together as the instruction set has registers for, and each needs one for its address too.
-  const auto run = [&](auto registers, auto bytes) {
-    constexpr int kRows = std::min<int>(registers * bytes / sizeof(Line), 8);
-    multiply_rows<kRows, bytes>(left, rows, row_stride, stride, right, depth, sums, afresh);
-  };
-  if (active_isa == Isa::avx512) return run(std::integral_constant<int, 16>(), std::integral_constant<int, 64>());
-  if (active_isa == Isa::avx2) return run(std::integral_constant<int, 12>(), std::integral_constant<int, 32>());
-  run(std::integral_constant<int, 8>(), std::integral_constant<int, 16>());
+  constexpr auto fitting = [](int registers, int bytes) { return std::min<int>(registers * bytes / sizeof(Line), 8); };
+  by_isa([=] { multiply_rows<fitting(8, 16), 16>(left, rows, row_stride, stride, right, depth, sums, afresh); },
+         [=] { multiply_rows<fitting(12, 32), 32>(left, rows, row_stride, stride, right, depth, sums, afresh); },
+         [=] { multiply_rows<fitting(16, 64), 64>(left, rows, row_stride, stride, right, depth, sums, afresh); });
 }
 
 }  // namespace nlcl

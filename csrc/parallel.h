@@ -37,13 +37,18 @@ template <class Body>
 }
 #endif
 
+template <class Portable, class Avx2, class Avx512>
+void by_isa(const Portable& portable, const Avx2& avx2, const Avx512& avx512) {
+#ifdef __x86_64__
+  if (active_isa == Isa::avx512) return run_avx512(avx512);
+  if (active_isa == Isa::avx2) return run_avx2(avx2);
+#endif
+  portable();
+}
+
 template <class Body>
 void vectorised(const Body& body) {
-#ifdef __x86_64__
-  if (active_isa == Isa::avx512) return run_avx512(body);
-  if (active_isa == Isa::avx2) return run_avx2(body);
-#endif
-  body();
+  by_isa(body, body, body);
 }
 
 // Calls body(begin, end) over [0, count). `cost` is roughly the elements that one item touches.
