@@ -1,5 +1,7 @@
 """Without a GPU, Triton kernels run in the interpreter. With one, the same tests run on it and are marked `gpu`."""
 
+import sys
+
 import pytest
 import torch
 from hypothesis import settings
@@ -50,3 +52,12 @@ def dtype(request):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _settings_restored():
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+    if native := sys.modules.get("nlcl_fast._native"):
+        native.use_isa(native.supported_isas()[-1])

@@ -7,7 +7,7 @@ from nlcl_fast.methods import METHODS, Setup
 from nlcl_fast.methods.views import PictureViews
 from nlcl_fast.models import build_model
 
-_CHUNKS = {"batch": 16, "minibatch": 4}
+_CHUNKS = {"batch": 16, "minibatch": 8}
 PAPERS_AND_OURS = "sift", "ntd", "nlocl"
 QUICK = {
     "sift": {},

@@ -105,7 +105,7 @@ def test_spr_learns_its_features_without_labels():
 
 
 def test_cnll_waits_for_a_full_pool_and_has_three_losses():
-    method = exact("cnll", classes=5, known=4, **QUICK["cnll"])
+    method = exact("cnll", classes=5, known=4, **QUICK["cnll"] | {"minibatch": 4})
     feed(method, 1, 16)
     assert (method.steps_taken, method.clean_pool.count() + method.noisy_pool.count()) == (2, 16)
     list(method.end_task())

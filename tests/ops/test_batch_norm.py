@@ -95,18 +95,12 @@ def test_many_pixels_and_many_channels(kernel):
         torch.testing.assert_close(*outcomes, rtol=1e-3, atol=1e-3)
 
 
-def test_the_number_of_threads_changes_nothing(kernel):
-    if kernel.backend != "cpp":
-        pytest.skip("only the C++ kernels have threads")
-    args, threads = (
-        (channels_last((40, 8, 32, 32)), [], layer(8), channels_last((40, 8, 32, 32))),
-        torch.get_num_threads(),
-    )
-    results = []
-    for count in 1, 3, threads:
-        torch.set_num_threads(count)
-        results.append(everything(kernel, *args, relu=True, training=True))
-    torch.testing.assert_close(*results[:2], rtol=0, atol=0)
+def test_the_number_of_threads_changes_nothing(cpp):
+    args, results = (channels_last((40, 8, 32, 32)), [], layer(8), channels_last((40, 8, 32, 32))), []
+    for threads in 1, 3:
+        torch.set_num_threads(threads)
+        results.append(everything(cpp, *args, relu=True, training=True))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 def test_parameters_learn_behind_features_that_do_not(kernel):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from nlcl_fast import ops
+from tests.commands import ROOT
 
 HELPERS = {
     "_unit_rows",
@@ -19,14 +20,13 @@ HELPERS = {
 }
 
 
-def test_every_kernel_compiles_for_ampere_and_hopper(tmp_path):
+@pytest.mark.parametrize("capability", ["80", "90"], ids=["Ampere", "Hopper"])
+def test_every_kernel_compiles(tmp_path, capability):
     pytest.importorskip("triton")
-    # Other processes, because a kernel that has been loaded for the interpreter cannot be compiled.
-    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    options = {"env": environment, "cwd": Path(__file__).parents[2], "stdout": subprocess.PIPE, "text": True}
-    runs = [subprocess.Popen([sys.executable, "-m", "tests.ops.compile_kernels", sm], **options) for sm in ("80", "90")]
-    compiled = [set(run.communicate()[0].split()) for run in runs]
+    # Another process, because a kernel that has been loaded for the interpreter cannot be compiled.
+    command = [sys.executable, "-m", "tests.ops.compile_kernels", capability]
+    settings = {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    quicker = {"TRITON_DISABLE_LINE_INFO": "1", "DISABLE_PTXAS_OPT": "1"}
+    compiled = subprocess.check_output(command, env=os.environ | settings | quicker, cwd=ROOT, text=True)
     shipped = {f"_{path.parent.name}" for path in Path(ops.__file__).parent.glob("*/kernel.py")} | HELPERS
-    shipped.remove("_row_loss")
-    assert [run.returncode for run in runs] == [0, 0]
-    assert compiled == [shipped, shipped]
+    assert set(compiled.split()) == shipped - {"_row_loss"}

@@ -28,15 +28,7 @@ def assert_matches_float64(cpp, tensors, *geometry, wanted=(True, True)):
         torch.testing.assert_close(got.double(), expected, rtol=0, atol=2e-5 * scale)
 
 
-@pytest.fixture(params=[1, 2, 6])
-def _threads(request):
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield
-    torch.set_num_threads(before)
-
-
-@pytest.mark.usefixtures("_threads")
+@pytest.mark.parametrize("threads", [1, 2, 6])
 @pytest.mark.parametrize(
     ("shape", "padding"),
     [
@@ -48,7 +40,8 @@ def _threads(request):
         pytest.param((7, 32, 16, 32, 31, 3), 1, id="large tiles of 3, shared out by pictures"),
     ],
 )
-def test_parity(cpp, shape, padding):
+def test_parity(cpp, shape, padding, threads):
+    torch.set_num_threads(threads)
     assert_matches_float64(cpp, case(*shape), padding)
 
 

@@ -26,7 +26,8 @@ def _fresh_compiler():
 @pytest.mark.parametrize("backend", ["auto", "reference"])
 def test_compiles_to_one_graph(device, backend, name):
     op, _ = typical_calls()[name]
-    compiled = torch.compile(lambda *args: op(*args, backend=backend), backend="aot_eager", fullgraph=True)
+    compiler = "aot_eager" if backend == "auto" else "eager"  # A reference has only PyTorch's own gradients.
+    compiled = torch.compile(lambda *args: op(*args, backend=backend), backend=compiler, fullgraph=True)
     for rows in 16, 12:  # The second size is traced as a symbol.
         args = on_device(typical_calls(rows=rows)[name][1], device)
         torch.testing.assert_close(with_gradient(compiled, args), with_gradient(op, args), rtol=1e-4, atol=1e-4)

@@ -9,6 +9,7 @@ from nlcl_fast.methods import Method
 from nlcl_fast.runs.config import RunConfig
 from nlcl_fast.runs.experiment import Experiment
 from nlcl_fast.runs.loop import Cursor, Loop
+from tests.learner.helpers import colours
 
 QUICK = {"sift": {}, "ntd": {"epochs": 1}, "nlocl": {"epochs": 1, "warmup_epochs": 1}}
 
@@ -17,9 +18,20 @@ def state_of(experiment):
     return experiment.core.method.state_dict()
 
 
-def quick_experiment(method, **options):
-    options = {"noise": "sym:0.2", "holdout": 0.8, "memory": 30, "points": 1, "device": "cpu"} | options
-    return Experiment(RunConfig(method=method, settings=QUICK[method], **options))
+@pytest.fixture
+def quick_experiment(tmp_path):
+    x, y = colours(150)
+    np.savez(path := tmp_path / "data.npz", x=x, y=y)
+    options = {
+        "data": str(path),
+        "noise": "sym:0.2",
+        "tasks": 2,
+        "holdout": 0.2,
+        "memory": 30,
+        "points": 1,
+        "device": "cpu",
+    }
+    return lambda method, **others: Experiment(RunConfig(method=method, settings=QUICK[method], **options, **others))
 
 
 def test_ntd_learns_the_digits_and_cleans_its_memory(device):
@@ -39,7 +51,7 @@ def test_nlocl_learns_the_digits_and_states_what_it_stored(device):
 
 
 @pytest.mark.parametrize("method", QUICK)
-def test_one_seed_covers_everything(method):
+def test_one_seed_covers_everything(quick_experiment, method):
     experiments, scores = [], []
     for seed in 3, 3, 4:
         torch.manual_seed(len(experiments))
@@ -56,7 +68,7 @@ def test_one_seed_covers_everything(method):
 
 
 @pytest.mark.parametrize("method", QUICK)
-def test_every_sample_is_seen_once_and_progress_ends_full(monkeypatch, method):
+def test_every_sample_is_seen_once_and_progress_ends_full(quick_experiment, monkeypatch, method):
     experiment, labels, reports = quick_experiment(method), [], []
     observe = Method.observe
     monkeypatch.setattr(Method, "observe", lambda self, x, y, judge: labels.extend(y.tolist()) or observe(self, x, y))
@@ -66,7 +78,7 @@ def test_every_sample_is_seen_once_and_progress_ends_full(monkeypatch, method):
     assert reports[-1][0] == reports[-1][1]
 
 
-def test_sift_is_not_told_the_task_boundaries():
+def test_sift_is_not_told_the_task_boundaries(quick_experiment):
     told, untold = quick_experiment("sift"), quick_experiment("sift")
     one_task = replace(untold.stream, task_sizes=[len(untold.stream.arrivals.rows)])
     untold.loop = Loop(untold.core, one_task, Cursor(), skip_bad=False)
