@@ -12,6 +12,8 @@ namespace nlcl {
 
 using Array = const Tensor&;
 using OptionalArray = const std::optional<Tensor>&;
+using Features = const ChannelsLast&;
+using OptionalFeatures = const std::optional<ChannelsLast>&;
 using Shape = std::initializer_list<Index>;
 
 inline void require_shape(Array array, Shape shape) {

@@ -127,9 +127,9 @@ void measure(const Blocks<T>& blocks, const T* features, float* means, float* va
 
 }  // namespace
 
-void batch_norm(Array features_array, OptionalArray shortcut_array, Array weight_array, Array bias_array,
+void batch_norm(Features features_array, OptionalFeatures shortcut_array, Array weight_array, Array bias_array,
                 Array running_mean_array, Array running_var_array, OptionalArray real, bool training, float momentum,
-                float eps, bool relu, Array out_array, Array statistics, int threads) {
+                float eps, bool relu, Features out_array, Array statistics, int threads) {
   require(!real, "the cpp backend cannot take a mask of real pictures, since only a GPU pads its batches");
   const Index channels = features_array.shape(3);
   const float *weight = input<float>(weight_array, {channels}), *bias = input<float>(bias_array, {channels});
@@ -166,10 +166,10 @@ void batch_norm(Array features_array, OptionalArray shortcut_array, Array weight
   });
 }
 
-void batch_norm_backward(Array features_array, OptionalArray activated_array, Array weight_array, Array bias_array,
-                         Array statistics, OptionalArray, bool training, float eps, bool relu, Array upstream_array,
-                         bool for_features, bool for_shortcut, Array to_features, Array to_shortcut, Array to_weight,
-                         Array to_bias, int threads) {
+void batch_norm_backward(Features features_array, OptionalFeatures activated_array, Array weight_array,
+                         Array bias_array, Array statistics, OptionalArray, bool training, float eps, bool relu,
+                         Features upstream_array, bool for_features, bool for_shortcut, Features to_features,
+                         Features to_shortcut, Array to_weight, Array to_bias, int threads) {
   const Index channels = features_array.shape(3);
   const float *weight = input<float>(weight_array, {channels}), *bias = input<float>(bias_array, {channels});
   const float *means = input<float>(statistics, {2, channels}), *variances = means + channels;

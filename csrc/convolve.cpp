@@ -193,7 +193,7 @@ void clear(float* values, Index count, int threads) {
 
 }  // namespace
 
-void convolve(Array features, Array weight, Index padding, Index stride, Array out, int threads) {
+void convolve(Features features, Features weight, Index padding, Index stride, Features out, int threads) {
   const Convolution in(features, weight, padding, stride);
   const auto outputs = output_maps(out, in.outputs);
   in.with_tiles(in.outputs.channels, threads, [&](auto form, const Tiling& tiling) {
@@ -203,8 +203,8 @@ void convolve(Array features, Array weight, Index padding, Index stride, Array o
   });
 }
 
-void convolve_backward(Array features, Array weight, Index padding, Index stride, Array upstream_array,
-                       bool for_features, bool for_weight, Array to_features_array, Array to_weight_array,
+void convolve_backward(Features features, Features weight, Index padding, Index stride, Features upstream_array,
+                       bool for_features, bool for_weight, Features to_features_array, Features to_weight_array,
                        int threads) {
   const Convolution in(features, weight, padding, stride);
   const Index filters = in.outputs.channels, channels = in.features.channels;

@@ -16,23 +16,23 @@ void auto_augment(Array pictures, OptionalArray index, Array programs, Array out
 void average_soft_labels(Array table, Array index, Array logits, float momentum, Array rows, int threads);
 void balanced_evict(Array labels, Array scores, Index capacity, bool ties_by_score, Array keep, Array slots,
                     int threads);
-void batch_norm(Array features, OptionalArray shortcut, Array weight, Array bias, Array running_mean, Array running_var,
-                OptionalArray real, bool training, float momentum, float eps, bool relu, Array out, Array statistics,
-                int threads);
-void batch_norm_backward(Array features, OptionalArray activated, Array weight, Array bias, Array statistics,
-                         OptionalArray real, bool training, float eps, bool relu, Array upstream, bool for_features,
-                         bool for_shortcut, Array to_features, Array to_shortcut, Array to_weight, Array to_bias,
+void batch_norm(Features features, OptionalFeatures shortcut, Array weight, Array bias, Array running_mean,
+                Array running_var, OptionalArray real, bool training, float momentum, float eps, bool relu,
+                Features out, Array statistics, int threads);
+void batch_norm_backward(Features features, OptionalFeatures activated, Array weight, Array bias, Array statistics,
+                         OptionalArray real, bool training, float eps, bool relu, Features upstream, bool for_features,
+                         bool for_shortcut, Features to_features, Features to_shortcut, Array to_weight, Array to_bias,
                          int threads);
 void contrast(Array anchors, OptionalArray labels, OptionalArray candidates, OptionalArray keys, float temperature,
               bool with_slopes, Array statistics, Array slopes, Array mean, Array counted, int threads);
 void contrast_backward(Array anchors, OptionalArray labels, OptionalArray candidates, float temperature,
                        Array statistics, Array upstream, Array gradient, int threads);
-void convolve(Array features, Array weight, Index padding, Index stride, Array out, int threads);
-void convolve_backward(Array features, Array weight, Index padding, Index stride, Array upstream, bool for_features,
-                       bool for_weight, Array to_features, Array to_weight, int threads);
+void convolve(Features features, Features weight, Index padding, Index stride, Features out, int threads);
+void convolve_backward(Features features, Features weight, Index padding, Index stride, Features upstream,
+                       bool for_features, bool for_weight, Features to_features, Features to_weight, int threads);
 void masked_mse(Array logits, Array labels, Array seen, Array losses, int threads);
-void max_pool(Array features, Array pooled, int threads);
-void max_pool_backward(Array features, Array upstream, Array gradient, int threads);
+void max_pool(Features features, Features pooled, int threads);
+void max_pool_backward(Features features, Features upstream, Features gradient, int threads);
 void mean_split(Array losses, Index lowest, Index highest, std::optional<float> threshold, Array clean,
                 Array clean_picks, Array noisy_picks, int threads);
 void queue_push(Array queue, Array queue_labels, Array pushed, Array features, Array labels, int threads);

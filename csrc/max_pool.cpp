@@ -62,7 +62,7 @@ void route(const float* __restrict top, const float* __restrict bottom, const fl
 
 }  // namespace
 
-void max_pool(Array features, Array pooled_array, int threads) {
+void max_pool(Features features, Features pooled_array, int threads) {
   const Windows in(features);
   const Reals pooled = in.like_pooled(pooled_array);
   in.for_each_pair(threads, [&](Index, Index pair, const float* lines, float* room) {
@@ -73,7 +73,7 @@ void max_pool(Array features, Array pooled_array, int threads) {
   });
 }
 
-void max_pool_backward(Array features, Array upstream_array, Array gradient_array, int threads) {
+void max_pool_backward(Features features, Features upstream_array, Features gradient_array, int threads) {
   const Windows in(features);
   const Reals upstream = in.like_pooled(upstream_array), gradient = in.like_features(gradient_array);
   in.for_each_pair(threads, [&](Index first, Index pair, const float* lines, float* room) {

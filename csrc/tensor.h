@@ -73,6 +73,11 @@ class Tensor {
   bool copied_ = false;
 };
 
+// One of PyTorch's [pictures, channels, height, width], seen with its channels last.
+struct ChannelsLast : Tensor {
+  using Tensor::Tensor;
+};
+
 // An argument that only serves to allocate the outputs.
 struct Unused {};
 

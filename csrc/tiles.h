@@ -49,7 +49,7 @@ struct Share {
 class Tiling {
  public:
   // Enough tiles to repay transforming the filters for them, and few enough to stay in cache.
-  static constexpr Index kChunk = 96;
+  static constexpr Index kChunk = 48;
 
   Tiling(const Layout& outputs, Index step, Index panels, int threads)
       : pictures_(outputs.pictures),

@@ -120,8 +120,8 @@ class Op:
         arguments: The arguments, as a `torch.library` schema writes them.
         allocate: Makes the empty outputs from the arguments.
         returns: The outputs, as a schema writes them.
-        fused_backward: There are `<name>_backward` kernels too, which take the upstream gradient as a last argument
-            and give the first argument's gradient. Every other gradient comes from the reference.
+        allocate_gradient: For `<name>_backward` kernels, if there are any. They take the upstream gradient as a last
+            argument, and give the first argument's gradient. Every other gradient comes from the reference.
         triton_rows: The longest first argument that the Triton kernel takes, or NO_TRITON. It may be a function of
             the arguments.
     """
@@ -134,15 +134,15 @@ class Op:
         allocate: Callable[..., Any],
         *,
         returns: str = "Tensor",
-        fused_backward: bool = False,
+        allocate_gradient: Callable[..., Tensor] | None = None,
         triton_rows: RowLimit = _ANY_ROWS,
     ) -> None:
         self.reference, self._triton_rows = reference, triton_rows
         name = reference.__name__
         self.forward = Kernel(package, name, arguments, returns, allocate)
         self.backward = (
-            Kernel(package, f"{name}_backward", f"{arguments}, Tensor upstream", "Tensor", _allocate_gradient)
-            if fused_backward
+            Kernel(package, f"{name}_backward", f"{arguments}, Tensor upstream", "Tensor", allocate_gradient)
+            if allocate_gradient
             else None
         )
 
@@ -151,10 +151,6 @@ class Op:
         if backend == "reference":
             return self.reference(*args)
         return _Differentiated.apply(self, backend, *args) if differentiable else self.forward(args, backend)
-
-
-def _allocate_gradient(first: Tensor, *_: Any) -> Tensor:
-    return first.new_empty(first.shape)
 
 
 def allocate_nothing(*_: Any) -> None:

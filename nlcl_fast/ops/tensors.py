@@ -52,8 +52,12 @@ def unit(rows: Tensor) -> Tensor:
     return rows * (torch.where(squares == 0, 1, squares).rsqrt() * (squares != 0))
 
 
+def empty_features(like: Tensor, *shape: int) -> Tensor:
+    """In the layout that the layers' kernels fill."""
+    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last)
+
+
 def channels_last(features: Tensor) -> Tensor:
-    """The axes of `[pictures, channels, height, width]` in the order that the layers' kernels take."""
     return features.permute(0, 2, 3, 1)
 
 

@@ -48,7 +48,7 @@ def batch_norm(
     chosen, differentiable = choose_backend(args, for_layer(backend, features))
     if chosen == "reference":
         return reference.batch_norm(*args)
-    return fused.Fused.apply(chosen, *args) if differentiable else fused.forward(chosen, *args)[0]
+    return fused.Fused.apply(chosen, *args) if differentiable else fused.forward(args, chosen)[0]
 
 
 def _waits_for_python(features: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""Joins the two kernels into one differentiable function. They take channels last, and callers give them second."""
+"""Joins the two kernels into one differentiable function."""
 
 from typing import Any
 
@@ -7,23 +7,23 @@ from torch import Tensor
 
 from nlcl_fast.ops.batch_norm import reference
 from nlcl_fast.ops.dispatch import Kernel, reference_gradients
-from nlcl_fast.ops.tensors import channels_last, channels_second
+from nlcl_fast.ops.tensors import empty_features
 
 
 def _allocate(features: Tensor, _shortcut: Tensor | None, weight: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     """The output, and the means and variances that it was normalised by."""
-    return features.new_empty(features.shape), weight.new_empty(2, weight.shape[0])
+    return empty_features(features, *features.shape), weight.new_empty(2, weight.shape[0])
 
 
 def _allocate_gradients(
     features: Tensor, _activated: Tensor | None, weight: Tensor, *others: Any
 ) -> tuple[Tensor, ...]:
     """Of the features and the shortcut, if the last two arguments ask for them, and of the weight and the bias."""
-    large = [features.new_empty(features.shape if wanted else (0, 0, 0, 0)) for wanted in others[-2:]]
+    large = [empty_features(features, *features.shape if wanted else (0, 0, 0, 0)) for wanted in others[-2:]]
     return *large, weight.new_empty(weight.shape), weight.new_empty(weight.shape)
 
 
-_forward = Kernel(
+forward = Kernel(
     "nlcl_fast.ops.batch_norm",
     "batch_norm",
     "Tensor features, Tensor? shortcut, Tensor weight, Tensor bias, Tensor(a!) running_mean, Tensor(b!) running_var, "
@@ -41,22 +41,12 @@ _backward = Kernel(
 )
 
 
-def _to_kernel(features: Tensor | None) -> Tensor | None:
-    return None if features is None else channels_last(features)
-
-
-def forward(backend: str, features: Tensor, shortcut: Tensor | None, *others: Any) -> tuple[Tensor, Tensor]:
-    out, statistics = _forward((_to_kernel(features), _to_kernel(shortcut), *others), backend)
-    return channels_second(out), statistics
-
-
 class Fused(torch.autograd.Function):
     """Takes the backend, and the reference's arguments."""
 
     @staticmethod
     def forward(ctx: Any, backend: str, *args: Any) -> Tensor:
-        out, statistics = forward(backend, *args)
-        out = out.detach()  # A view could not be changed in place later.
+        out, statistics = forward(args, backend)
         ctx.backend, ctx.options = backend, args[7:]
         shortcut, real, relu = args[1], args[6], args[-1]
         # Without a shortcut, working out again what the ReLU passed is quicker than reading it.
@@ -72,7 +62,7 @@ class Fused(torch.autograd.Function):
             running = (None, None) if training and real is None else statistics
             args = features, shortcut, weight, bias, *running, real, training, 0.0, eps, relu
             return None, *reference_gradients(reference.batch_norm, args, needed, upstream)
-        saved = _to_kernel(features), _to_kernel(activated), weight, bias, statistics, real, training, eps, relu
-        *large, to_weight, to_bias = _backward((*saved, _to_kernel(upstream), *needed[:2]), ctx.backend)
-        to_inputs = [channels_second(gradient) if need else None for gradient, need in zip(large, needed, strict=False)]
+        saved = features, activated, weight, bias, statistics, real, training, eps, relu
+        *large, to_weight, to_bias = _backward((*saved, upstream, *needed[:2]), ctx.backend)
+        to_inputs = [gradient if need else None for gradient, need in zip(large, needed, strict=False)]
         return None, *to_inputs, to_weight, to_bias, *[None] * (len(needed) - 4)

@@ -268,13 +268,14 @@ class _Plan(NamedTuple):
 
     @classmethod
     def of(cls, features: Tensor, weight: Tensor, bias: Tensor, eps: float, relu: bool, summed: bool) -> "_Plan":
-        pixels, channels = features.shape[:3].numel(), features.shape[3]
+        channels, area = features.shape[1], features.shape[2:].numel()
+        pixels = features.shape[0] * area
         layout = _layout(pixels, channels, summed)
         blocks = max(-(-channels // layout.channels), 1)
         spans = max(layout.programs // blocks, 1)
         span = max(-(-pixels // (spans * layout.pixels)), 1) * layout.pixels
         layer = *_dense(weight, bias), eps, 0.0 if relu else -torch.inf
-        sizes = pixels, channels, features.shape[1:3].numel(), span
+        sizes = pixels, channels, area, span
         return cls((blocks, max(-(-pixels // span), 1)), layout.warps, (layer, sizes, layout.pixels, layout.channels))
 
     def launch(self, kernel: Any, *args: Any) -> None:
@@ -283,13 +284,14 @@ class _Plan(NamedTuple):
     def sums(self, features: Tensor, *others: Tensor | None) -> Tensor | None:
         if self.grid[1] == 1:
             return None
-        sums = features.new_empty(2, self.grid[1], features.shape[3], dtype=torch.float32)
+        sums = features.new_empty(2, self.grid[1], features.shape[1], dtype=torch.float32)
         self.launch(_sum_spans, features, *others, sums)
         return sums
 
 
 def _dense(*tensors: Tensor | None) -> list[Any]:
-    return [None if tensor is None else tensor.contiguous() for tensor in tensors]
+    layouts = {1: torch.contiguous_format, 4: torch.channels_last}
+    return [None if tensor is None else tensor.contiguous(memory_format=layouts[tensor.dim()]) for tensor in tensors]
 
 
 def batch_norm(

@@ -29,7 +29,7 @@ def convolve(
     chosen, differentiable = choose_backend(args, backend, NO_TRITON, _obstacle(features, weight, stride))
     if chosen == "reference":
         return reference.convolve(*args)
-    return fused.Fused.apply(*args) if differentiable else fused.forward(*args)
+    return fused.Fused.apply(*args) if differentiable else fused.forward(args, chosen)
 
 
 def kernel_gains(features: Tensor, weight: Tensor, padding: int) -> bool:

@@ -4,15 +4,26 @@ from nlcl_fast.ops.backends import Backend
 from nlcl_fast.ops.checks import FLOATS, check
 from nlcl_fast.ops.dispatch import NO_TRITON, Op, for_layer
 from nlcl_fast.ops.max_pool import reference
-from nlcl_fast.ops.tensors import channels_last, channels_second
+from nlcl_fast.ops.tensors import empty_features
 
 
 def _allocate(features: Tensor) -> Tensor:
-    pictures, height, width, channels = features.shape
-    return features.new_empty(pictures, height // 2, width // 2, channels)
+    pictures, channels, height, width = features.shape
+    return empty_features(features, pictures, channels, height // 2, width // 2)
 
 
-_op = Op(__name__, reference.max_pool, "Tensor features", _allocate, fused_backward=True, triton_rows=NO_TRITON)
+def _allocate_gradient(features: Tensor, _upstream: Tensor) -> Tensor:
+    return empty_features(features, *features.shape)
+
+
+_op = Op(
+    __name__,
+    reference.max_pool,
+    "Tensor features",
+    _allocate,
+    allocate_gradient=_allocate_gradient,
+    triton_rows=NO_TRITON,
+)
 
 
 def max_pool(features: Tensor, *, backend: Backend = "auto") -> Tensor:
@@ -20,4 +31,4 @@ def max_pool(features: Tensor, *, backend: Backend = "auto") -> Tensor:
     check("features", features, FLOATS, "pictures", "channels", "height", "width")
     if features.shape[2] < 2 or features.shape[3] < 2:
         raise ValueError(f"features must be at least 2 × 2, not {features.shape[2]} × {features.shape[3]}")
-    return channels_second(_op(channels_last(features), backend=for_layer(backend, features)))
+    return _op(features, backend=for_layer(backend, features))
