@@ -77,11 +77,11 @@ def _explained(path: Path, chunks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFr
 
 def _stripped(chunk: pd.DataFrame) -> pd.DataFrame:
     """Text loses the spaces around it, and a cell of spaces alone is empty. The columns' order is not kept."""
+    chunk = chunk.copy()  # That joins the columns of each dtype, so that later steps need not loop over them.
     text = chunk.select_dtypes(exclude=NUMERIC)
     cells = [cell.strip() or None if isinstance(cell, str) else cell for cell in text.to_numpy(object).flat]
     stripped = pd.DataFrame(np.fromiter(cells, object).reshape(text.shape), chunk.index, text.columns, object)
-    # A copy joins the columns of each dtype, so that later steps need not loop over them.
-    return pd.concat([chunk.select_dtypes(NUMERIC).copy(), stripped], axis=1)
+    return pd.concat([chunk.select_dtypes(NUMERIC), stripped], axis=1)
 
 
 def _cells(line: str, separator: str) -> list[str]:
