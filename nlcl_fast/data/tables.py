@@ -21,6 +21,7 @@ from nlcl_fast.errors import InputError
 TRUE_LABEL = "true_label"
 _NAME_COLUMNS = "item", "id", "index", "unnamed: 0"
 _SWAP_MARKS = str.maketrans(",.", ".,")
+_TRUTHS = {"true": 1, "false": 0}
 
 
 class Table(NamedTuple):
@@ -151,9 +152,11 @@ def _labels(sheet: Sheet, chunk: pd.DataFrame, name: str) -> list[Label]:
 
 def _parsed(text: pd.DataFrame, decimal: str) -> pd.DataFrame:
     """What is not a number becomes NaN."""
-    cells = text.to_numpy(object).ravel()
-    if decimal == ",":
-        cells = np.fromiter((cell.translate(_SWAP_MARKS) if isinstance(cell, str) else cell for cell in cells), object)
+
+    def plain(cell: str) -> str | int:
+        return _TRUTHS.get(cell.lower(), cell.translate(_SWAP_MARKS) if decimal == "," else cell)
+
+    cells = np.fromiter((plain(cell) if isinstance(cell, str) else cell for cell in text.to_numpy(object).flat), object)
     return pd.DataFrame(pd.to_numeric(cells, errors="coerce").reshape(text.shape), text.index, text.columns)
 
 
