@@ -102,10 +102,17 @@ def test_replay_steps(race, device):
     def stepping(buffer):
         return feeding(lambda x, y: (buffer.add_data(x, y), buffer.get_data(16)), stream)
 
-    rival = {"a per-sample loop": stepping(plain)}
-    race("Mammoth's `add_data` and `get_data`", stepping(ours), rival)
+    def joined(*batch):
+        plain.add_data(*batch)
+        return [torch.cat(pair) for pair in zip(batch, plain.get_data(16), strict=True)]
+
+    race("Mammoth's `add_data` and `get_data`", stepping(ours), {"a per-sample loop": stepping(plain)})
     loader = iter(ReplayLoader(cycle(stream), ReservoirSampler(500)))
-    race("A batch of `ReplayLoader`", feeding(lambda *_: next(loader), stream), rival)
+    race(
+        "A batch of `ReplayLoader`",
+        feeding(lambda *_: next(loader), stream),
+        {"a per-sample loop": feeding(joined, stream)},
+    )
 
 
 def test_records(race, device, tmp_path):
