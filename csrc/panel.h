@@ -33,16 +33,17 @@ inline void multiply_rows(const float* left, Index rows, Index row_stride, Index
     multiply_rows<Rows * 2 / 3, Bytes>(left, rows, row_stride, stride, right, depth, sums, afresh);
 }
 
-// sums[row] += left[row, k] * right[k], over k, and from zero if `afresh`. Copies in each caller would be slow to
-// build.
+// As many rows go together as the instruction set has registers for, and each needs one for its address too.
+template <int Registers, int Bytes, class Line>
+constexpr int kRows = std::min<int>(Registers * Bytes / sizeof(Line), 8);
+
+// sums[row] += left[row, k] * right[k], over k, and from zero if `afresh`. Inlined, it would slow the build.
 template <class Line>
 [[gnu::noinline]] void multiply(const float* left, Index rows, Index row_stride, Index stride, const Line* right,
                                 Index depth, Line* sums, bool afresh = false) {
-  // As many rows go together as the instruction set has registers for, and each needs one for its address too.
-  constexpr auto fitting = [](int registers, int bytes) { return std::min<int>(registers * bytes / sizeof(Line), 8); };
-  by_isa([=] { multiply_rows<fitting(8, 16), 16>(left, rows, row_stride, stride, right, depth, sums, afresh); },
-         [=] { multiply_rows<fitting(12, 32), 32>(left, rows, row_stride, stride, right, depth, sums, afresh); },
-         [=] { multiply_rows<fitting(16, 64), 64>(left, rows, row_stride, stride, right, depth, sums, afresh); });
+  by_isa([=] { multiply_rows<kRows<8, 16, Line>, 16>(left, rows, row_stride, stride, right, depth, sums, afresh); },
+         [=] { multiply_rows<kRows<12, 32, Line>, 32>(left, rows, row_stride, stride, right, depth, sums, afresh); },
+         [=] { multiply_rows<kRows<16, 64, Line>, 64>(left, rows, row_stride, stride, right, depth, sums, afresh); });
 }
 
 }  // namespace nlcl
