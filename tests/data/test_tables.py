@@ -45,6 +45,9 @@ def test_a_table_as_people_save_it(table, text):
 
 def test_truth_values_beside_decimal_commas_and_an_empty_row(table):
     assert samples_of(table("a;b;label\n1,5;True;owl\n;;\n2;False;fox\n")).tolist() == [[1.5, 1], [2, 0]]
+
+
+def test_truth_values_with_spaces_and_among_numbers(table):
     assert samples_of(table("a,label\nTrue ,owl\nFALSE ,fox\n1,owl\n")).tolist() == [[1], [0], [1]]
 
 

@@ -95,6 +95,14 @@ def test_many_pixels_and_many_channels(kernel):
         torch.testing.assert_close(*outcomes, rtol=1e-3, atol=1e-3)
 
 
+def test_features_with_their_channels_second(kernel):
+    features, shortcut, upstream = torch.randn(3, 4, 5, 6, 7)
+    args = features, [shortcut], layer(5), upstream
+    torch.testing.assert_close(
+        *[everything(run, *args, training=True) for run in (kernel, reference)], rtol=1e-4, atol=1e-4
+    )
+
+
 def test_the_number_of_threads_changes_nothing(cpp):
     args, results = (channels_last((40, 8, 32, 32)), [], layer(8), channels_last((40, 8, 32, 32))), []
     for threads in 1, 3:
