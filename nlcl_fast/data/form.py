@@ -14,6 +14,7 @@ from torch import Tensor
 from nlcl_fast.data.pictures import fit, pixels
 from nlcl_fast.errors import InputError
 from nlcl_fast.ops.checks import MAX_CHANNELS, MAX_SIDE
+from nlcl_fast.ops.tensors import channels_second
 
 MAX_FEATURES = 100_000
 LARGEST_VALUE = 1e15
@@ -61,7 +62,7 @@ def _as_tensor(x: Any) -> Tensor:
         first, last = tensor.shape[1] <= MAX_CHANNELS, tensor.shape[3] <= MAX_CHANNELS
         if first or last:
             # Where either axis could be the channels, each library's own convention decides.
-            return tensor if first and (isinstance(x, Tensor) or not last) else tensor.permute(0, 3, 1, 2)
+            return tensor if first and (isinstance(x, Tensor) or not last) else channels_second(tensor)
     raise InputError(
         f"samples must be a batch of vectors [samples, features], or of pictures with up to {MAX_CHANNELS} channels "
         f"first or last, not of shape {list(tensor.shape)}"

@@ -8,6 +8,7 @@ import torch
 
 from nlcl_fast import ops
 from nlcl_fast.engine.runtime import Engine
+from nlcl_fast.ops.tensors import channels_second
 
 
 @contextmanager
@@ -22,7 +23,7 @@ def loading_libraries(engine: Engine) -> Iterator[None]:
 
 def _call_each(engine: Engine) -> None:
     """An error here is dropped, as it will come again at the first step."""
-    pictures = torch.zeros(64, 8, 8, 64, dtype=engine.dtype, device=engine.device).permute(0, 3, 1, 2)
+    pictures = channels_second(torch.zeros(64, 8, 8, 64, dtype=engine.dtype, device=engine.device))
     features = torch.conv2d(pictures, pictures[:, :, :3, :3]).flatten(1)
     logits = features @ features.T
     ops.soft_label_loss(logits, logits)

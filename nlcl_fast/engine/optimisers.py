@@ -11,10 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nlcl_fast.ops.tensors import channels_last
+
 
 def in_memory_order(tensor: Tensor, like: Tensor) -> Tensor:
     """A view that is contiguous if `like` is a channels-last weight and `tensor` is laid out as it is."""
-    return tensor.permute(0, 2, 3, 1) if tensor.dim() == 4 and not like.is_contiguous() else tensor
+    return channels_last(tensor) if tensor.dim() == 4 and not like.is_contiguous() else tensor
 
 
 def sgd_update(
